@@ -1,0 +1,29 @@
+import os
+
+# Lets scikit-learn run its array-API check. SciPy reads this when it is first imported.
+os.environ["SCIPY_ARRAY_API"] = "1"
+
+import matplotlib
+import numpy as np
+import pytest
+import torch
+
+matplotlib.use("Agg")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def data(rng):
+    """A small, noisy problem in three inputs, one of them skewed."""
+    X = rng.normal(size=(120, 3))
+    X[:, 2] = np.exp(X[:, 2])
+    return X, np.sin(X[:, 0]) + X[:, 1] + 0.3 * rng.normal(size=120)

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from uqmethods.neural import _training
+from uqmethods.neural._losses import Pinball, SquaredError
+from uqmethods.neural._network import forward, initial_weights
+from uqmethods.neural._training import Member, Schedule, train
+
+CPU = torch.device("cpu")
+NO_ROWS = np.empty(0, dtype=np.intp)
+
+
+@pytest.fixture
+def table(data):
+    return np.column_stack(data).astype(np.float32)
+
+
+def member(training, validation=NO_ROWS, seed=0):
+    return Member(np.asarray(training), np.asarray(validation), np.random.default_rng(seed))
+
+
+@pytest.mark.parametrize("loss", [SquaredError(), Pinball([0.1, 0.5, 0.8], CPU)], ids=type)
+def test_equals_a_plain_torch_network_with_autograd_and_adamw(loss, table):
+    schedule = Schedule((3, 8, 6, loss.n_outputs), 30, len(table), 0.01, 0.1)
+    result = train(table, [member(range(120), seed=s) for s in (4, 5)], loss, schedule, CPU, False)
+
+    layers = [torch.nn.Linear(3, 8), torch.nn.Linear(8, 6), torch.nn.Linear(6, loss.n_outputs)]
+    plain = torch.nn.Sequential(layers[0], torch.nn.SiLU(), layers[1], torch.nn.SiLU(), layers[2])
+    start = initial_weights(schedule.sizes, np.random.default_rng(5))
+    for parameter, values in zip(plain.parameters(), start, strict=True):
+        parameter.data = torch.tensor(values, dtype=torch.float32).view(parameter.shape)
+    optimiser = torch.optim.AdamW(plain.parameters(), betas=(0.9, 0.99), weight_decay=0.1)
+    rows = torch.tensor(table)
+    for step in range(30):
+        optimiser.param_groups[0]["lr"] = schedule.rate(step)
+        optimiser.zero_grad()
+        loss.value(plain(rows[:, :-1]).T[None], rows[:, -1].view(1, 1, -1)).sum().backward()
+        optimiser.step()
+
+    for ours, theirs in zip(result, plain.parameters(), strict=True):
+        assert_allclose(ours[1].ravel(), theirs.detach().ravel(), atol=2e-5)
+
+
+def test_the_pinball_loss_at_known_points():
+    values = Pinball([0.9], CPU).value(torch.tensor([[[0.0, 2.0]]]), torch.ones(1, 1, 2))
+    assert_allclose(values, [[0.9, 0.1]], rtol=1e-6)
+
+
+def test_how_members_are_batched_changes_nothing(table, monkeypatch):
+    def run():
+        members = [member(range(i, 90), range(90 + i, 120), seed=i) for i in range(0, 20, 4)]
+        return train(
+            table, members, SquaredError(), Schedule((3, 8, 1), 50, 16, 0.01, 0), CPU, False
+        )
+
+    together = run()
+    monkeypatch.setattr(_training, "CPU_BATCH_BYTES", 1)
+    for alone, batched in zip(run(), together, strict=True):
+        assert_allclose(alone, batched, atol=1e-5)
+
+
+def test_each_epoch_visits_each_of_a_members_rows():
+    table = torch.arange(40.0).repeat(2, 1).T.contiguous()
+    data = _training._MemberData(table, [member(range(24)), member(range(30, 40))], 24)
+    batches = data.minibatches(Schedule((1, 1), 30, 8, 0.01, 0))
+    seen = torch.cat([targets[:, 0] for _, targets in batches], dim=1).numpy()
+    assert (np.sort(seen[0].reshape(10, 24)) == np.arange(24)).all()
+    assert set(seen[1]) == set(range(30, 40))
+    assert np.ptp(np.unique(seen[1], return_counts=True)[1]) <= 8
+
+
+def test_a_stopped_member_is_a_snapshot(table):
+    # Its validation rows contradict its training rows, so its best moment is its first.
+    flipped = np.vstack([table, table * np.float32([1, 1, 1, -1])])
+    members = [member(range(120), range(120, 240)), member(range(120), range(120))]
+    weights = train(
+        flipped, members, SquaredError(), Schedule((3, 16, 1), 200, 32, 0.02, 0), CPU, False
+    )
+    inputs = torch.tensor(table[:, :-1].T).expand(2, -1, -1)
+    fitted = forward([torch.tensor(w) for w in weights], inputs)[:, 0].numpy()
+    errors = (fitted - table[:, -1]).std(axis=1) / table[:, -1].std()
+    assert errors[0] > 0.8
+    assert errors[1] < 0.4
+
+
+def test_divergence_is_an_error(table):
+    with pytest.raises(FloatingPointError, match="learning_rate"):
+        train(
+            table,
+            [member(range(120))],
+            SquaredError(),
+            Schedule((3, 8, 1), 40, 8, 1e30, 1),
+            CPU,
+            False,
+        )

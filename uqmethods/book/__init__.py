@@ -1,0 +1,16 @@
+"""What the chapters need to run, in the book or as downloaded notebooks.
+
+Install it with the package's ``book`` extra.
+"""
+
+try:
+    from uqmethods.book._output import figure, record, table
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"uqmethods.book needs {error.name}. In a checkout, run: pip install '.[book]'"
+    ) from error
+
+from uqmethods.book._airfoil import airfoil_summary, plot_airfoil
+from uqmethods.book._style import COLOURS, start
+
+__all__ = ["COLOURS", "airfoil_summary", "figure", "plot_airfoil", "record", "start", "table"]

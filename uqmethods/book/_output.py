@@ -1,0 +1,93 @@
+"""The one way in which a chapter publishes a figure, a table or a number.
+
+Each output has two forms: HTML, which Jupyter shows, and MyST, which the book prefers. Captions
+and cells are plain text in both.
+"""
+
+import base64
+import html
+import io
+import os
+import re
+import string
+from collections.abc import Mapping
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from IPython.display import display
+from matplotlib.figure import Figure
+from myst_nb import glue
+
+# The build sets this to a folder inside the book's source, relative to its root.
+FOLDER_VARIABLE = "UQMETHODS_FIGURES"
+
+
+def figure(fig: Figure, slug: str, caption: str) -> None:
+    """Show a figure under its permanent name. The text refers to it as ``fig-<slug>``."""
+    _check_slug(slug)
+    png = io.BytesIO()
+    fig.savefig(png, format="png", dpi=200)
+    plt.close(fig)
+    caption = " ".join(caption.split())
+    alt = caption.partition(". ")[0]
+    forms = {
+        "text/plain": caption,
+        "text/html": (
+            f'<figure><img src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}" '
+            f'alt="{html.escape(alt)}" width="720"><figcaption>{html.escape(caption)}</figcaption>'
+            "</figure>"
+        ),
+    }
+    if folder := os.environ.get(FOLDER_VARIABLE):
+        path = Path(folder, f"{slug}.png")
+        path.write_bytes(png.getvalue())
+        quoted = alt.replace("'", "''")
+        forms["text/markdown"] = (
+            f"```{{figure}} /{path.as_posix()}\n:name: fig-{slug}\n:alt: '{quoted}'\n"
+            f":class: dark-light\n\n{_literal(caption)}\n```"
+        )
+    display(forms, raw=True)
+
+
+def table(
+    frame: pd.DataFrame, slug: str, caption: str, formats: Mapping[str, str] | None = None
+) -> None:
+    """Show a table, which the text refers to as ``tab-<slug>``.
+
+    ``formats`` gives columns a format such as ``".1%"``; the others show three digits.
+    """
+    _check_slug(slug)
+    caption = " ".join(caption.split())
+    cells = frame.apply(lambda col: col.map(lambda v: _format(v, (formats or {}).get(col.name))))
+    cells = cells.reset_index(names=frame.index.name or " ")
+    rows = [cells.columns, *cells.to_numpy()]
+    lines = ["| " + " | ".join(_literal(str(cell)) for cell in row) + " |" for row in rows]
+    lines.insert(1, "|:--" + "|--:" * frame.shape[1] + "|")
+    myst = [f"```{{table}} {_literal(caption)}", f":name: tab-{slug}", "", *lines, "```"]
+    forms = {
+        "text/plain": cells.to_string(index=False),
+        "text/html": f"<p>{html.escape(caption)}</p>{cells.to_html(index=False)}",
+        "text/markdown": "\n".join(myst),
+    }
+    display(forms, raw=True)
+
+
+def record(**numbers: float) -> None:
+    """Hand measured numbers to the text, which quotes them with the ``glue:text`` role."""
+    for name, number in numbers.items():
+        glue(name, float(number), display=False)
+
+
+def _format(value: object, spec: str | None) -> str:
+    return format(value, spec or ("#.3g" if isinstance(value, float) else ""))
+
+
+def _literal(text: str) -> str:
+    escaped = (f"\\{c}" if c in string.punctuation else c for c in " ".join(text.split()))
+    return "".join(escaped)
+
+
+def _check_slug(slug: str) -> None:
+    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", slug):
+        raise ValueError(f"A slug is lower-case words and digits joined by hyphens; got {slug!r}.")

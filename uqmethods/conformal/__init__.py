@@ -1,0 +1,1 @@
+"""Conformal prediction: two schemes (split, cross) times three scores."""

@@ -1,0 +1,83 @@
+"""What the split and cross schemes share."""
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags, check_consistent_length, get_tags, indexable
+
+import uqmethods
+from uqmethods._base import Floats, Indices, Seed, check_device
+from uqmethods._validation import check_choice, check_target, groups_or_rows
+from uqmethods.conformal._models import check_model, configured, fit_copies, parts_of
+from uqmethods.conformal.ranks import RankedScores, min_calibration_size
+from uqmethods.conformal.scores import SCORES
+
+
+class ConformalWrapper(RegressorMixin, BaseEstimator):
+    # Groups that were routed here and then ignored would void the guarantee, so ask for them.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
+    estimator: Any
+    conformity_score: str
+    random_state: Seed
+    device: str
+    verbose: bool
+
+    def _model(self) -> Any:
+        """The model to wrap, checked against the score."""
+        score = check_choice(self.conformity_score, "conformity_score", SCORES)
+        if self.estimator is None:
+            return uqmethods.QuantileNetwork() if score == "quantile" else uqmethods.MeanEnsemble()
+        model = tuple(self.estimator) if isinstance(self.estimator, list) else self.estimator
+        check_model(model, score)
+        return model
+
+    def _check_data(
+        self, X: Any, y: ArrayLike, groups: ArrayLike | None
+    ) -> tuple[Any, Floats, Indices]:
+        """Check y and the groups. X is the wrapped model's to check."""
+        target = check_target(y)
+        check_consistent_length(X, target)
+        (X,) = indexable(X)
+        return X, target, groups_or_rows(X, target, groups)
+
+    def _fit_models(
+        self,
+        X: Any,
+        y: Floats,
+        subsets: list[Indices],
+        groups: Indices | None,
+        rng: np.random.Generator,
+    ) -> list[Any]:
+        check_device(self.device)
+        model = configured(self._model(), rng, self.device)
+        return fit_copies(model, X, y, subsets, groups, self.verbose)
+
+    def _remember(self, model: Any, *, grouped: bool) -> None:
+        """Record what prediction relies on, so that a later ``set_params`` cannot mismatch it."""
+        self._score = self.conformity_score
+        self._unit = "groups" if grouped else "rows"
+        for name in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+            if hasattr(parts_of(model)[0], name):
+                setattr(self, name, getattr(parts_of(model)[0], name))
+
+    def _threshold(self, ranked: RankedScores, alpha: float) -> float:
+        threshold = ranked.threshold(alpha)
+        if np.isinf(threshold):
+            warnings.warn(
+                f"The interval is infinite: alpha={alpha:g} needs at least "
+                f"{min_calibration_size(alpha=alpha)} calibration {self._unit}, and there are "
+                f"{ranked.n_groups}.",
+                stacklevel=3,
+            )
+        return threshold
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if hasattr(self.estimator, "__sklearn_tags__"):
+            tags.input_tags = get_tags(self.estimator).input_tags
+        return tags

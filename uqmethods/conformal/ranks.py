@@ -1,0 +1,114 @@
+"""Rank arithmetic. Every conformal bound is an order statistic that is picked here.
+
+Each of the G groups has weight one, shared among its rows, and the new point's group has
+weight one at infinity. A row without a group is its own group, which gives the usual rank
+k = ceil((1 - alpha) (n + 1)).
+"""
+
+import math
+from bisect import bisect_right
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from uqmethods._base import Floats, Indices
+from uqmethods._validation import check_count, check_fraction, check_groups, check_vector
+
+# In floats, (1 - 0.45) * 100 exceeds 55, and its ceiling would be one rank too high.
+ROUNDING = 1e-11
+
+
+def _needed_weight(n_groups: int, alpha: float) -> float:
+    return (1 - check_fraction(alpha)) * (n_groups + 1) * (1 - ROUNDING)
+
+
+def conformal_rank(n: int, *, alpha: float = 0.1) -> int:
+    """The rank k of the threshold among n scores. If k > n, the threshold is infinite."""
+    return math.ceil(_needed_weight(check_count(n, "n"), alpha))
+
+
+def min_calibration_size(*, alpha: float = 0.1) -> int:
+    """The fewest calibration rows, or groups, that give a finite interval."""
+    share = _needed_weight(0, alpha)
+    return math.ceil(share / (1 - share))
+
+
+def conformal_threshold(
+    scores: ArrayLike, *, alpha: float = 0.1, groups: ArrayLike | None = None
+) -> float:
+    """The least score that a new one stays at or below with probability ``1 - alpha``."""
+    values = check_vector(scores, "scores")
+    codes = np.arange(len(values)) if groups is None else check_groups(groups, len(values))
+    return RankedScores(values, codes).threshold(alpha)
+
+
+class RankedScores:
+    """Scores sorted once, overall and within each fold, with their cumulative weights."""
+
+    def __init__(self, scores: Floats, groups: Indices, folds: Indices | None = None) -> None:
+        _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        weights = 1 / sizes[codes]
+        order = np.argsort(scores)
+        self.n_groups = len(sizes)
+        self.scores = scores[order]
+        self.cumulative = np.cumsum(weights[order])
+        if folds is not None:
+            by_fold = [order[folds[order] == fold] for fold in range(folds.max() + 1)]
+            # The folds lie end to end, each between its own -inf and +inf.
+            self.fold_scores = np.concatenate(
+                [np.r_[-np.inf, scores[rows], np.inf] for rows in by_fold]
+            )
+            self.fold_cumulative = np.concatenate(
+                [np.r_[0, weights[rows], 0].cumsum() for rows in by_fold]
+            )
+            self.fold_starts = np.cumsum([0, *(len(rows) + 2 for rows in by_fold)])
+
+    def threshold(self, alpha: float) -> float:
+        rank = np.searchsorted(self.cumulative, _needed_weight(self.n_groups, alpha))
+        return float(self.scores[rank]) if rank < len(self.scores) else math.inf
+
+    def plus_bound(self, edge: Floats, scale: Floats, alpha: float) -> Floats:
+        """CV+'s k-th smallest of the candidates ``edge[fold] + scale[fold] * score``.
+
+        ``edge`` and ``scale`` have shape (folds, test rows). Within a fold the candidates keep
+        the order of the scores, so those below a trial value can be counted without forming
+        them. Bisection, with both ends moved onto candidates, finds the exact one.
+        """
+        needed = _needed_weight(self.n_groups, alpha)
+        # The bound lies between the folds' own bounds at the pooled threshold.
+        pooled = edge + scale * self.threshold(alpha)
+        low, high = pooled.min(axis=0), pooled.max(axis=0)
+        while len(rows := np.flatnonzero(low < high)):
+            middle = low[rows] / 2 + high[rows] / 2
+            trial = np.where(middle < high[rows], middle, low[rows])
+            last, below, above = self._neighbours(edge[:, rows], scale[:, rows], trial)
+            enough = self.fold_cumulative[last].sum(axis=0) >= needed
+            high[rows] = np.where(enough, below.max(axis=0), high[rows])
+            low[rows] = np.where(enough, low[rows], above.min(axis=0))
+        return high
+
+    def _neighbours(
+        self, edge: Floats, scale: Floats, trial: Floats
+    ) -> tuple[Indices, Floats, Floats]:
+        """In each fold: the last candidate at or below ``trial``, by place and value; the next."""
+        scores, starts = self.fold_scores, self.fold_starts
+        last = np.empty(edge.shape, dtype=np.intp)
+        for fold, score in enumerate((trial - edge) / scale):
+            last[fold] = scores[starts[fold] + 1 : starts[fold + 1] - 1].searchsorted(
+                score, "right"
+            )
+        last += starts[:-1, None]
+        below, above = edge + scale * scores[last], edge + scale * scores[last + 1]
+        # Solving for the score rounds, and can miss near a tie. There, search the candidates.
+        for fold, row in zip(*np.nonzero((below > trial) | (above <= trial)), strict=True):
+            candidate = partial(_candidate, edge[fold, row], scale[fold, row])
+            first, end = starts[fold : fold + 2]
+            place = bisect_right(scores, trial[row], first, end, key=candidate) - 1
+            last[fold, row] = place
+            below[fold, row], above[fold, row] = candidate(scores[place : place + 2])
+        return last, below, above
+
+
+def _candidate(edge: float, scale: float, score: Floats) -> Floats:
+    return edge + scale * score

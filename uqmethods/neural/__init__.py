@@ -1,0 +1,1 @@
+"""Neural regressors, all fitted by one batched trainer."""

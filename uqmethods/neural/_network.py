@@ -1,0 +1,59 @@
+"""Many perceptrons of one shape, held as one set of stacked weights.
+
+Every tensor has the member as its first axis and, if it has rows, the row as its last:
+with that layout the products are quickest and each output of a head is contiguous.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+# Weight (members, outputs, inputs) and bias (members, outputs, 1) of each layer in turn.
+Weights: TypeAlias = list[NDArray[np.float32]]
+# Each layer's input, and its output before the activation.
+Tape: TypeAlias = list[tuple[Tensor, Tensor]]
+
+
+def initial_weights(sizes: Sequence[int], rng: np.random.Generator) -> list[NDArray[np.float64]]:
+    """Draw one member's weights, for standardised inputs and targets."""
+    weights = []
+    for layer, (n_in, n_out) in enumerate(pairwise(sizes)):
+        if layer == 0:
+            # Few inputs start with bends all over their range; many start almost linear.
+            weight_sd, bias_sd = 2 / n_in, 1.0
+        else:
+            is_last = layer == len(sizes) - 2
+            weight_sd, bias_sd = (0.1 if is_last else 1) / np.sqrt(n_in), 0.0
+        weights += [rng.normal(0, weight_sd, (n_out, n_in)), rng.normal(0, bias_sd, (n_out, 1))]
+    return weights
+
+
+def forward(weights: Sequence[Tensor], inputs: Tensor, tape: Tape | None = None) -> Tensor:
+    """Map inputs (members, features, rows) to outputs (members, outputs, rows)."""
+    for layer in range(0, len(weights), 2):
+        outputs = torch.baddbmm(weights[layer + 1], weights[layer], inputs)
+        if tape is not None:
+            tape.append((inputs, outputs))
+        if layer + 2 < len(weights):
+            inputs = torch.nn.functional.silu(outputs)
+    return outputs
+
+
+def backward(
+    weights: Sequence[Tensor], tape: Tape, slope: Tensor, gradients: Sequence[Tensor]
+) -> None:
+    """Fill ``gradients`` by the chain rule, from the loss's slope in the outputs.
+
+    For networks this small, autograd's bookkeeping would cost as much as the arithmetic.
+    """
+    for layer in reversed(range(len(tape))):
+        torch.bmm(slope, tape[layer][0].mT, out=gradients[2 * layer])
+        torch.sum(slope, dim=2, keepdim=True, out=gradients[2 * layer + 1])
+        if layer > 0:
+            slope = torch.bmm(weights[2 * layer].mT, slope)
+            slope = torch.ops.aten.silu_backward(slope, tape[layer - 1][1])
