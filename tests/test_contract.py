@@ -18,10 +18,26 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from uqmethods import CrossConformal, MeanEnsemble, QuantileNetwork, SplitConformal, metrics
+from uqmethods import (
+    BBMMGP,
+    CrossConformal,
+    DeepEnsemble,
+    ExactGP,
+    MCDropout,
+    MeanEnsemble,
+    QuantileNetwork,
+    SplitConformal,
+    metrics,
+)
 
 SMALL = {"n_estimators": 2, "hidden_layer_sizes": (16,), "epochs": 15, "learning_rate": 0.03}
 ESTIMATORS = {
+    "exact": ExactGP("rbf", ard=False),
+    "bbmm": BBMMGP("rbf", ard=False),
+    "dropout": MCDropout(
+        (0.01, 0.1), n_passes=10, hidden_layer_sizes=(16,), epochs=15, learning_rate=0.03
+    ),
+    "deep": DeepEnsemble(**SMALL),
     "mean": MeanEnsemble(**SMALL),
     "quantile": QuantileNetwork(**SMALL),
     "split": SplitConformal(MeanEnsemble(**SMALL)),
@@ -32,6 +48,10 @@ ESTIMATORS = {
     "cross-normalized": CrossConformal(MeanEnsemble(**SMALL), "normalized", cv=3),
 }
 DEFAULTS = [
+    ExactGP(),
+    BBMMGP(),
+    MCDropout(),
+    DeepEnsemble(),
     QuantileNetwork(),
     *(
         scheme(conformity_score=score)
@@ -79,7 +99,8 @@ def test_a_column_of_targets_and_one_test_row(model, data):
         model.fit(X, y[:, None])
     assert_array_equal(outputs(model, X), expected)
     assert outputs(model, X[:1]).shape == (3, 1)
-    assert_allclose(outputs(model, X[:1]), expected[:, :1], rtol=1e-7)
+    tolerance = 1e-3 if isinstance(model, BBMMGP) else 1e-10
+    assert_allclose(outputs(model, X[:1]), expected[:, :1], atol=tolerance)
 
 
 @pytest.mark.parametrize(("shift", "scale"), [(1e8, 1), (0, 1e-10)])
@@ -200,7 +221,8 @@ def test_global_state_is_untouched_even_without_a_seed(model, data):
 def test_importing_and_first_use_touch_no_global_state():
     script = """
 import pickle, warnings
-import numpy as np, pandas, scipy.stats, sklearn.pipeline, torch, tqdm, matplotlib.pyplot
+import numpy as np, gpytorch, pandas, pooch
+import scipy.stats, sklearn.pipeline, torch, tqdm, matplotlib.pyplot
 def state():
     generators = pickle.dumps(np.random.get_state()), torch.get_rng_state().tolist()
     return generators, list(warnings.filters), torch.get_num_threads(), torch.get_default_dtype()
@@ -223,6 +245,19 @@ def test_finite_differences_give_the_slope(model, data):
     assert slope[1] > 0.3
 
 
+@pytest.mark.parametrize("name", ["exact", "bbmm", "dropout", "deep"])
+def test_all_forms_of_a_normal_prediction_agree(name, data):
+    X, y = data
+    model = clone(ESTIMATORS[name]).fit(X, 30 * y)
+    law = model.predict_dist(X)
+    assert_allclose(model.predict(X, return_std=True), [law.mean(), law.std()])
+    assert_allclose(model.predict(X), law.mean())
+    assert_allclose(model.predict_interval(X, alpha=0.2), law.interval(0.8))
+    assert_allclose(sum(model.predict_variance(X)), law.var())
+
+
+# A Gaussian process makes no split, and merges copies instead.
+@pytest.mark.parametrize("model", sorted(ESTIMATORS.keys() - {"exact", "bbmm"}), indirect=True)
 def test_repeated_rows_ask_for_groups(model, data):
     X, y = (np.repeat(values[:50], 5, axis=0) for values in data)
     with pytest.warns(UserWarning, match="groups") as caught:

@@ -1,18 +1,29 @@
 """Prediction intervals for regression. Every class is a scikit-learn estimator."""
 
 from uqmethods._base import Interval
+from uqmethods._distribution import Variance
 from uqmethods.conformal.cross import CrossConformal
 from uqmethods.conformal.ranks import conformal_rank, conformal_threshold, min_calibration_size
 from uqmethods.conformal.split import SplitConformal
-from uqmethods.neural.ensemble import MeanEnsemble
+from uqmethods.gp._conjugate import ConvergenceError
+from uqmethods.gp.bbmm import BBMMGP
+from uqmethods.gp.exact import ExactGP
+from uqmethods.neural.dropout import MCDropout
+from uqmethods.neural.ensemble import DeepEnsemble, MeanEnsemble
 from uqmethods.neural.quantile import QuantileNetwork
 
 __all__ = [
+    "BBMMGP",
+    "ConvergenceError",
     "CrossConformal",
+    "DeepEnsemble",
+    "ExactGP",
     "Interval",
+    "MCDropout",
     "MeanEnsemble",
     "QuantileNetwork",
     "SplitConformal",
+    "Variance",
     "conformal_rank",
     "conformal_threshold",
     "min_calibration_size",

@@ -30,7 +30,11 @@ class ConformalWrapper(RegressorMixin, BaseEstimator):
         """The model to wrap, checked against the score."""
         score = check_choice(self.conformity_score, "conformity_score", SCORES)
         if self.estimator is None:
-            return uqmethods.QuantileNetwork() if score == "quantile" else uqmethods.MeanEnsemble()
+            return {
+                "absolute": uqmethods.MeanEnsemble,
+                "quantile": uqmethods.QuantileNetwork,
+                "normalized": uqmethods.DeepEnsemble,
+            }[score]()
         model = tuple(self.estimator) if isinstance(self.estimator, list) else self.estimator
         check_model(model, score)
         return model

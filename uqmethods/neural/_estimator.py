@@ -1,7 +1,7 @@
 """What the neural estimators share: their settings, and the way from rows to members."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Any, ClassVar, Self
 
@@ -19,7 +19,6 @@ from uqmethods._base import (
     check_device,
     make_generator,
     prediction_device,
-    row_blocks,
 )
 from uqmethods._validation import (
     check_count,
@@ -29,7 +28,7 @@ from uqmethods._validation import (
     check_training_data,
     groups_or_rows,
 )
-from uqmethods.neural._network import forward
+from uqmethods.neural._network import Weights, forward_in_blocks
 from uqmethods.neural._scaling import InputScaling
 from uqmethods.neural._training import Loss, Member, Schedule, train
 
@@ -40,6 +39,8 @@ class NetworkRegressor(RegressorMixin, BaseEstimator):
     """A subclass gives a loss, and reads its predictions from the members' outputs."""
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
+    weights_: Weights
 
     def __init__(
         self,
@@ -69,8 +70,8 @@ class NetworkRegressor(RegressorMixin, BaseEstimator):
     def _loss(self, device: torch.device) -> Loss:
         raise NotImplementedError
 
-    def _finish(self, held_out: Iterator[tuple[Tensor, Tensor]]) -> None:
-        """Complete a fit, given each member's outputs and targets on its own validation rows."""
+    def _finish(self, team: list[Member], table: np.ndarray) -> None:
+        """Complete a fit, from what its members predict for their validation rows."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Train the members. With ``groups``, early stopping holds out whole groups."""
@@ -123,12 +124,20 @@ class NetworkRegressor(RegressorMixin, BaseEstimator):
         n_rows = max(len(member.training_rows) for member in members)
         schedule = self._schedule(n_rows, X.shape[1], loss.n_outputs)
         weights = train(table, members, loss, schedule, device, self.verbose)
-        for i, (model, team) in enumerate(zip(models, teams, strict=True)):
-            model.weights_ = [part[i * len(team) : (i + 1) * len(team)] for part in weights]
-            model._finish(model._held_out(table, team))
+        ends = np.cumsum([len(team) for team in teams])
+        for model, team, end in zip(models, teams, ends, strict=True):
+            model.weights_ = [part[end - len(team) : end] for part in weights]
+            model._finish(team, table)
         return models
 
     def _members(self, rows: Indices, units: Indices, rng: np.random.Generator) -> list[Member]:
+        n_members = check_count(self.n_estimators, "n_estimators")
+        return self._deal(rows, units, rng, n_members, self.early_stopping)
+
+    @staticmethod
+    def _deal(
+        rows: Indices, units: Indices, rng: np.random.Generator, n_members: int, hold_out: bool
+    ) -> list[Member]:
         """Give each member its own validation rows, apart from the others' as far as they go."""
         _, units = np.unique(units, return_inverse=True)
         if units.max() == 0:
@@ -136,10 +145,10 @@ class NetworkRegressor(RegressorMixin, BaseEstimator):
         n_units = units.max() + 1
         # A tenth of the rows, but up to a fifth where that would be too few to judge by.
         wanted = min(max(len(rows) // 10, min(15, len(rows) // 5)), MAX_VALIDATION_ROWS)
-        n_held = math.ceil(wanted * n_units / len(rows)) if self.early_stopping else 0
+        n_held = math.ceil(wanted * n_units / len(rows)) if hold_out else 0
         place = rng.permutation(n_units)[units]
         members = []
-        for i, own in enumerate(rng.spawn(check_count(self.n_estimators, "n_estimators"))):
+        for i, own in enumerate(rng.spawn(n_members)):
             held = (place - i * n_held) % n_units < n_held
             validation = own.permutation(rows[held])[:MAX_VALIDATION_ROWS]
             members.append(Member(own.permutation(rows[~held]), validation, own))
@@ -161,27 +170,19 @@ class NetworkRegressor(RegressorMixin, BaseEstimator):
         decay = 0.01 + 20 / n_rows if self.weight_decay is None else self.weight_decay
         rate = check_positive(self.learning_rate, "learning_rate")
         decay = check_positive(decay, "weight_decay", allow_zero=True)
-        return Schedule(sizes, n_steps, batch_size, rate, decay)
+        return Schedule(sizes, n_steps, batch_size, rate, decay, self.early_stopping)
 
-    def _held_out(self, table: np.ndarray, team: list[Member]) -> Iterator[tuple[Tensor, Tensor]]:
-        for i, member in enumerate(team):
-            if len(member.validation_rows):
-                values = torch.from_numpy(table[member.validation_rows].T[None])
-                weights = [torch.from_numpy(part[i : i + 1]) for part in self.weights_]
-                yield forward(weights, values[:, :-1]).double(), values[:, -1:].double()
+    def _forward(self, inputs: Floats, device: torch.device) -> Iterator[Tensor]:
+        return forward_in_blocks(self.weights_, inputs, device)
 
-    def _outputs(self, X: ArrayLike) -> Iterator[Tensor]:
-        """The members' standardised outputs, of shape (members, outputs, rows), block by block.
+    def _validate(self, member: Member, table: np.ndarray) -> Iterator[tuple[Floats, Floats]]:
+        """All members' outputs, and the targets, for one member's validation rows if it has any."""
+        if len(values := table[member.validation_rows]):
+            blocks = self._forward(values[:, :-1], torch.device("cpu"))
+            yield torch.cat(list(blocks), dim=-1).numpy(), values[:, -1]
 
-        In float64, so that finite differences of a prediction give its slope.
-        """
+    def _reduce(self, X: ArrayLike, summarise: Callable[[Tensor], Tensor]) -> Floats:
+        """Summarise the standardised outputs, (members, outputs, rows), block by block."""
         X = check_inputs(self, X)
-        device = prediction_device(self.device)
-        weights = [torch.tensor(w, dtype=torch.float64, device=device) for w in self.weights_]
-        n_members = len(weights[0])
-        for rows in row_blocks(len(X), n_members * max(max(w.shape[1:]) for w in weights)):
-            inputs = torch.tensor(self._x_scaling.apply(X[rows]).T, device=device)
-            yield forward(weights, inputs.expand(n_members, -1, -1))
-
-    def _joined(self, blocks: Iterator[Tensor]) -> Floats:
-        return torch.cat(list(blocks), dim=-1).cpu().numpy()
+        blocks = self._forward(self._x_scaling.apply(X), prediction_device(self.device))
+        return np.concatenate([summarise(block).cpu().numpy() for block in blocks], axis=-1)

@@ -28,3 +28,28 @@ class Pinball:
 
     def slope(self, outputs: Tensor, y: Tensor) -> Tensor:
         return (outputs > y).to(outputs.dtype).sub_(self.levels)
+
+
+class GaussianNLL:
+    """Outputs are a mean and an unconstrained sd. ``beta`` weights rows by variance ** beta."""
+
+    n_outputs = 2
+    MIN_SD = 1e-4
+
+    def __init__(self, beta: float) -> None:
+        self.beta = beta
+
+    @classmethod
+    def sd(cls, raw: Tensor) -> Tensor:
+        return torch.nn.functional.softplus(raw) + cls.MIN_SD
+
+    def value(self, outputs: Tensor, y: Tensor) -> Tensor:
+        sd = self.sd(outputs[:, 1])
+        return sd.log() + ((outputs[:, 0] - y[:, 0]) / sd).square() / 2
+
+    def slope(self, outputs: Tensor, y: Tensor) -> Tensor:
+        mean, raw = outputs.split(1, dim=1)
+        sd = self.sd(raw)
+        z = (mean - y).div_(sd)
+        slope = torch.cat([z, (1 - z * z).mul_(raw.sigmoid())], dim=1)
+        return slope if self.beta == 0.5 else slope.mul_(sd.pow_(2 * self.beta - 1))

@@ -4,7 +4,8 @@ Every tensor has the member as its first axis and, if it has rows, the row as it
 with that layout the products are quickest and each output of a head is contiguous.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -12,6 +13,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from uqmethods._base import row_blocks
 
 # Weight (members, outputs, inputs) and bias (members, outputs, 1) of each layer in turn.
 Weights: TypeAlias = list[NDArray[np.float32]]
@@ -33,19 +36,34 @@ def initial_weights(sizes: Sequence[int], rng: np.random.Generator) -> list[NDAr
     return weights
 
 
-def forward(weights: Sequence[Tensor], inputs: Tensor, tape: Tape | None = None) -> Tensor:
-    """Map inputs (members, features, rows) to outputs (members, outputs, rows)."""
-    for layer in range(0, len(weights), 2):
-        outputs = torch.baddbmm(weights[layer + 1], weights[layer], inputs)
+def forward(
+    weights: Sequence[Tensor],
+    inputs: Tensor,
+    masks: Sequence[Tensor] = (),
+    tape: Tape | None = None,
+) -> Tensor:
+    """Map inputs (members, features, rows) to outputs (members, outputs, rows).
+
+    ``masks``, if any, multiply the hidden layers in turn.
+    """
+    n_layers = len(weights) // 2
+    for layer in range(n_layers):
+        outputs = torch.baddbmm(weights[2 * layer + 1], weights[2 * layer], inputs)
         if tape is not None:
             tape.append((inputs, outputs))
-        if layer + 2 < len(weights):
+        if layer < n_layers - 1:
             inputs = torch.nn.functional.silu(outputs)
+            if masks:
+                inputs *= masks[layer]
     return outputs
 
 
 def backward(
-    weights: Sequence[Tensor], tape: Tape, slope: Tensor, gradients: Sequence[Tensor]
+    weights: Sequence[Tensor],
+    masks: Sequence[Tensor],
+    tape: Tape,
+    slope: Tensor,
+    gradients: Sequence[Tensor],
 ) -> None:
     """Fill ``gradients`` by the chain rule, from the loss's slope in the outputs.
 
@@ -56,4 +74,22 @@ def backward(
         torch.sum(slope, dim=2, keepdim=True, out=gradients[2 * layer + 1])
         if layer > 0:
             slope = torch.bmm(weights[2 * layer].mT, slope)
+            if masks:
+                slope *= masks[layer - 1]
             slope = torch.ops.aten.silu_backward(slope, tape[layer - 1][1])
+
+
+def forward_in_blocks(
+    weights: Weights, inputs: np.ndarray, device: torch.device, masks: Sequence[np.ndarray] = ()
+) -> Iterator[Tensor]:
+    """Outputs for rows of inputs, in bounded memory. With masks, each pass acts as a member.
+
+    In float64, so that finite differences of a prediction give its slope.
+    """
+    to_tensor = partial(torch.tensor, dtype=torch.float64, device=device)
+    n_members = len(masks[0]) if masks else len(weights[0])
+    stacked = [to_tensor(part).expand(n_members, -1, -1) for part in weights]
+    fixed_masks = [to_tensor(mask) for mask in masks]
+    widest = max(max(part.shape[1:]) for part in weights)
+    for rows in row_blocks(len(inputs), n_members * widest):
+        yield forward(stacked, to_tensor(inputs[rows].T).expand(n_members, -1, -1), fixed_masks)

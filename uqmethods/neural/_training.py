@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +17,7 @@ from uqmethods.neural._network import Tape, Weights, backward, forward, initial_
 
 N_VALIDATIONS = 40
 WARM_UP_SHARE = 0.05
+MASK_POOL = 2**16
 # Bytes that the members in one batch may use on a CPU: beyond the cache, more is slower.
 CPU_BATCH_BYTES = 2**24
 
@@ -41,6 +42,7 @@ class Member:
     training_rows: Indices
     validation_rows: Indices
     rng: np.random.Generator
+    dropout: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Schedule:
     batch_size: int
     learning_rate: float
     weight_decay: float
+    early_stopping: bool = True
 
     def rate(self, step: int) -> float:
         """A linear rise, then a cosine fall to zero."""
@@ -106,12 +109,14 @@ def _train_batch(
     best_loss = torch.full((len(members),), torch.inf, device=device)
     validate_every = math.ceil(schedule.n_steps / N_VALIDATIONS)
 
-    for step, (inputs, targets) in enumerate(data.minibatches(schedule)):
+    validates = schedule.early_stopping and data.has_validation
+    steps = zip(data.minibatches(schedule), _dropout_masks(members, schedule, device), strict=False)
+    for step, ((inputs, targets), masks) in enumerate(steps):
         tape: Tape = []
-        slope = loss.slope(forward(weights, inputs, tape), targets)
-        backward(weights, tape, slope, optimiser.gradients)
+        slope = loss.slope(forward(weights, inputs, masks, tape), targets)
+        backward(weights, masks, tape, slope, optimiser.gradients)
         optimiser.step(schedule.rate(step), schedule.weight_decay)
-        if data.has_validation and (schedule.n_steps - 1 - step) % validate_every == 0:
+        if validates and (schedule.n_steps - 1 - step) % validate_every == 0:
             current = data.validation_loss(weights, loss, schedule.batch_size)
             improved = current < best_loss
             best_loss = torch.where(improved, current, best_loss)
@@ -125,6 +130,25 @@ def _train_batch(
         torch.where(stopped, best, last).cpu().numpy()
         for best, last in zip(best_weights, weights, strict=True)
     ]
+
+
+def _dropout_masks(
+    members: Sequence[Member], schedule: Schedule, device: torch.device
+) -> Iterator[list[Tensor]]:
+    """Each step's masks are random windows on a pool: new draws would cost more than the step."""
+    if not any(member.dropout for member in members):
+        yield from repeat([])
+    shapes = [(width, schedule.batch_size) for width in schedule.sizes[1:-1]]
+    length = MASK_POOL + max(map(math.prod, shapes), default=0)
+    draws = [(m.rng.random(length) >= m.dropout) / (1 - m.dropout) for m in members]
+    pool = torch.tensor(np.array(draws), dtype=torch.float32, device=device)
+    for starts in np.random.default_rng(0).integers(
+        MASK_POOL, size=(schedule.n_steps, len(shapes))
+    ):
+        yield [
+            pool.narrow(1, start, math.prod(shape)).view(-1, *shape)
+            for start, shape in zip(starts.tolist(), shapes, strict=True)
+        ]
 
 
 class _MemberData:

@@ -1,11 +1,21 @@
 """Ensembles of networks."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
-from uqmethods._base import Floats
+from uqmethods._base import Floats, Indices, Seed
+from uqmethods._distribution import NormalPredictor
+from uqmethods._validation import check_positive
 from uqmethods.neural._estimator import NetworkRegressor
-from uqmethods.neural._losses import SquaredError
+from uqmethods.neural._losses import GaussianNLL, SquaredError
+from uqmethods.neural._training import Member
+
+NOISE_SCALES = np.geomspace(0.5, 8, 81)
 
 
 class MeanEnsemble(NetworkRegressor):
@@ -45,14 +55,113 @@ class MeanEnsemble(NetworkRegressor):
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """The members' mean and, on request, their standard deviation, which omits noise."""
-        mean, spread = self._joined(
-            torch.cat([outputs.mean(dim=0), outputs.std(dim=0, correction=0)])
-            for outputs in self._outputs(X)
-        )
+        mean, spread = self._reduce(X, lambda o: torch.cat([o.mean(0), o.std(0, correction=0)]))
         mean = self._y_scaling.invert(mean)
         return (mean, spread * self._y_scaling.unit) if return_std else mean
 
     def predict_members(self, X: ArrayLike) -> Floats:
         """Each member's prediction, of shape (rows, members)."""
-        members = self._joined(outputs[:, 0] for outputs in self._outputs(X))
+        members = self._reduce(X, lambda outputs: outputs[:, 0])
         return self._y_scaling.invert(members.T)
+
+
+class DeepEnsemble(NormalPredictor, NetworkRegressor):
+    """Networks that each predict a mean and a noise, joined into one normal law.
+
+    The law has the mixture's moments: the mean of the members' means, and the mean of their noise
+    variances plus the variance of their means. Networks fit their own rows too closely, so with
+    early stopping all noise sds are scaled by the factor that does best on the held-out rows.
+
+    Parameters
+    ----------
+    beta
+        Each row's negative log-likelihood is weighted by its predicted variance to this power
+        (Seitzer et al.). 0 is the plain likelihood, which neglects the mean where it errs most.
+    bootstrap
+        Train each member on its own resample of the rows, or of the groups (bagging).
+        The other parameters are those of :class:`~uqmethods.MeanEnsemble`.
+
+    Attributes
+    ----------
+    noise_scale_
+        The factor on the noise sds.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 5,
+        *,
+        beta: float = 0.5,
+        bootstrap: bool = False,
+        hidden_layer_sizes: Sequence[int] = (64, 64, 64),
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float = 0.01,
+        weight_decay: float | None = None,
+        early_stopping: bool = True,
+        random_state: Seed = None,
+        device: str = "cpu",
+        verbose: bool = False,
+    ) -> None:
+        self.beta = beta
+        self.bootstrap = bootstrap
+        super().__init__(
+            n_estimators,
+            hidden_layer_sizes=hidden_layer_sizes,
+            epochs=epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            weight_decay=weight_decay,
+            early_stopping=early_stopping,
+            random_state=random_state,
+            device=device,
+            verbose=verbose,
+        )
+
+    def _loss(self, device: torch.device) -> GaussianNLL:
+        if check_positive(self.beta, "beta", allow_zero=True) > 1:
+            raise ValueError(f"beta must be between 0 and 1; got {self.beta!r}.")
+        return GaussianNLL(self.beta)
+
+    def _members(self, rows: Indices, units: Indices, rng: np.random.Generator) -> list[Member]:
+        members = super()._members(rows, units, rng)
+        if not self.bootstrap:
+            return members
+        # Resampling after the split keeps copies of a row out of its member's validation rows.
+        return [_resampled(m, units[np.searchsorted(rows, m.training_rows)]) for m in members]
+
+    def _finish(self, team: list[Member], table: np.ndarray) -> None:
+        nll = np.zeros(len(NOISE_SCALES))
+        for i, member in enumerate(team):
+            for outputs, y in self._validate(member, table):
+                sd = GaussianNLL.sd(torch.from_numpy(outputs[i, 1])).numpy()
+                # A single member also errs by the members' spread, which is no noise.
+                variance = (NOISE_SCALES[:, None] * sd) ** 2 + outputs[:, 0].var(axis=0)
+                nll += (np.log(variance) + (y - outputs[i, 0]) ** 2 / variance).sum(axis=1)
+        self.noise_scale_ = float(NOISE_SCALES[nll.argmin()]) if nll.any() else 1.0
+
+    def _moments(self, X: ArrayLike) -> Floats:
+        return self._reduce(X, lambda o: mixture_moments(o[:, 0], self._sd(o)))
+
+    def _sd(self, outputs: Tensor) -> Tensor:
+        return self.noise_scale_ * GaussianNLL.sd(outputs[:, 1])
+
+    def predict_members(self, X: ArrayLike) -> tuple[Floats, Floats]:
+        """Each member's mean and noise sd, both of shape (rows, members)."""
+        means, sds = self._reduce(X, lambda o: torch.stack([o[:, 0], self._sd(o)]))
+        return self._y_scaling.invert(means.T), sds.T * self._y_scaling.unit
+
+
+def mixture_moments(means: Tensor, sds: Tensor) -> Tensor:
+    """The mean, and the two parts of the variance, of an equal mixture along the first axis."""
+    return torch.stack(
+        [means.mean(dim=0), means.var(dim=0, correction=0), sds.square().mean(dim=0)]
+    )
+
+
+def _resampled(member: Member, units: Indices) -> Member:
+    _, codes = np.unique(units, return_inverse=True)
+    n_units = codes.max() + 1
+    counts = np.bincount(member.rng.integers(n_units, size=n_units), minlength=n_units)
+    rows = np.repeat(member.training_rows, counts[codes])
+    return replace(member, training_rows=member.rng.permutation(rows))

@@ -1,16 +1,16 @@
 """Quantile regression by networks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from uqmethods._base import Floats, Interval, Seed
 from uqmethods._validation import check_fraction
 from uqmethods.neural._estimator import NetworkRegressor
 from uqmethods.neural._losses import Pinball
+from uqmethods.neural._training import Member
 
 STRETCHES = np.geomspace(1, 8, 43)
 
@@ -72,13 +72,14 @@ class QuantileNetwork(NetworkRegressor):
         self._asked, self.levels_ = sorted(asked), np.unique([*asked, 0.5])
         return Pinball(self.levels_.tolist(), device)
 
-    def _finish(self, held_out: Iterator[tuple[Tensor, Tensor]]) -> None:
+    def _finish(self, team: list[Member], table: np.ndarray) -> None:
         losses = np.zeros(len(STRETCHES))
-        for outputs, y in held_out:
-            quantiles = np.sort(outputs[0].numpy(), axis=0)
-            median = quantiles[self.levels_ == 0.5]
-            errors = y[0].numpy() - median - STRETCHES[:, None, None] * (quantiles - median)
-            losses += (errors * (self.levels_[:, None] - (errors < 0))).sum(axis=(1, 2))
+        for i, member in enumerate(team):
+            for outputs, y in self._validate(member, table):
+                quantiles = np.sort(outputs[i], axis=0)
+                median = quantiles[self.levels_ == 0.5]
+                errors = y - median - STRETCHES[:, None, None] * (quantiles - median)
+                losses += (errors * (self.levels_[:, None] - (errors < 0))).sum(axis=(1, 2))
         self.stretch_ = float(STRETCHES[losses.argmin()])
 
     def predict(self, X: ArrayLike) -> Floats:
@@ -87,7 +88,7 @@ class QuantileNetwork(NetworkRegressor):
 
     def predict_quantiles(self, X: ArrayLike, quantiles: ArrayLike | None = None) -> Floats:
         """Quantiles of shape (rows, levels): by default the constructor's, in rising order."""
-        fitted = self._joined(o.sort(dim=1).values.mean(dim=0) for o in self._outputs(X))
+        fitted = self._reduce(X, lambda outputs: outputs.sort(dim=1).values.mean(dim=0))
         wanted = np.ravel(self._asked if quantiles is None else quantiles)
         matches = np.abs(wanted[:, None] - self.levels_) < 1e-9
         if not matches.any(axis=1).all():

@@ -1,0 +1,74 @@
+DEVICE = cpu
+SEED = 0
+JOBS = 2
+PARAMS =
+CHAPTER =
+PYTHON =
+BASE_PYTHON = python3
+
+SETTINGS = DEVICE SEED JOBS PARAMS CHAPTER PYTHON BASE_PYTHON
+given = $(foreach v,$(.VARIABLES),$(if $(filter command line,$(origin $v)),$v))
+unknown = $(filter-out $(SETTINGS),$(given))
+$(if $(unknown),$(error Unknown setting $(unknown). The settings are $(SETTINGS)))
+
+ifeq ($(PYTHON),)
+RUN = .venv/bin/python
+ENV = .venv/installed
+else
+RUN = "$(PYTHON)"
+endif
+
+PAPERMILL = $(RUN) tools/run_chapters.py --jobs $(JOBS) \
+	$(addprefix -p ,device=$(DEVICE) seed=$(SEED) $(PARAMS))
+
+.PHONY: help book chapters chapter test test-gpu test-book lint types airfoil-table clean
+
+help: ## List the targets and settings
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
+	@printf '\nSettings, as in "make book DEVICE=cuda SEED=1":\n'
+	@printf '  %-19s %s\n' \
+		'DEVICE=cpu' 'cpu or cuda' \
+		'SEED=0' 'the seed of every chapter' \
+		'JOBS=2' 'chapters or test processes at a time' \
+		'PARAMS="a=1 b=2"' 'further papermill parameters' \
+		'PYTHON=path' 'use this Python as it is, instead of .venv' \
+		'BASE_PYTHON=python3' 'the Python, 3.11 or later, that creates .venv'
+
+book: chapters ## Run the chapters that changed, and render _build/html
+	$(RUN) -c "from jupyter_book.cli.main import main; main()" build . -W --keep-going --all -q
+
+chapters: $(ENV) ## Run the chapters that changed, without rendering
+	$(PAPERMILL)
+
+chapter: $(ENV) ## Run one chapter, as in "make chapter CHAPTER=cqr"
+	$(if $(CHAPTER),,$(error Name the chapter, as in "make chapter CHAPTER=cqr"))
+	$(PAPERMILL) $(CHAPTER)
+
+test: $(ENV) ## Test the package and the build's tools
+	OMP_NUM_THREADS=1 $(RUN) -m pytest -q -n $(JOBS) -m "not rendered"
+
+test-gpu: $(ENV) ## Test on CUDA; fails if there is none
+	$(RUN) -c "from uqmethods._base import check_device; check_device('cuda')"
+	$(RUN) -m pytest -q -m gpu
+
+test-book: book ## Build the book and test its pages
+	$(RUN) -m pytest -q -m rendered
+
+lint: $(ENV) ## Check all code with ruff
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+
+types: $(ENV) ## Check the package with mypy
+	$(RUN) -m mypy
+
+airfoil-table: $(ENV) ## Recompute the airfoil table (needs XFOIL and Xvfb)
+	xvfb-run -a -s "-screen 0 640x480x24 -noreset" $(RUN) tools/make_airfoil_table.py
+
+clean: ## Remove all that the build made, except .venv
+	rm -rf _build book/*.ipynb
+
+.venv/installed: requirements.txt pyproject.toml
+	@$(BASE_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one with BASE_PYTHON=.")'
+	$(BASE_PYTHON) -m venv .venv
+	.venv/bin/python -m pip install -q -r requirements.txt -e .
+	touch $@

@@ -1,0 +1,40 @@
+title: Uncertainty in Regression
+author: the uqmethods contributors
+copyright: "2026"
+only_build_toc_files: true
+exclude_patterns: [.venv, _build, build, "**/*.py"]
+
+# Papermill has run the chapters already; see tools/run_chapters.py.
+execute:
+  execute_notebooks: "off"
+  stderr_output: error
+
+parse:
+  myst_enable_extensions: [colon_fence, dollarmath, deflist, smartquotes]
+
+bibtex_bibfiles: [book/references.bib]
+
+html:
+  extra_footer: Text and figures under CC BY 4.0; code under the MIT licence.
+
+sphinx:
+  extra_extensions:
+    - sphinx.ext.autodoc
+    - sphinx.ext.napoleon
+    - sphinx_proof
+    - sphinx-mathjax-offline
+  config:
+    autodoc_member_order: bysource
+    autodoc_typehints: none
+    napoleon_use_ivar: true
+    bibtex_reference_style: author_year
+    bibtex_default_style: plain
+    # uqmethods.book writes figures and tables as MyST, so that they are numbered.
+    nb_render_markdown_format: myst
+    nb_mime_priority_overrides: [[html, text/markdown, 0]]
+    html_static_path: [book/_static]
+    html_css_files: [book.css]
+    html_theme_options:
+      # Without this the theme shows two search boxes, and its mobile menu is dead.
+      navbar_persistent: []
+      home_page_in_toc: true

@@ -1,0 +1,1 @@
+"""One Gaussian process model, with two ways of solving its linear systems."""

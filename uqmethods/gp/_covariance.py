@@ -1,0 +1,117 @@
+"""Kernels, and the covariance matrix A of the training targets, a block of rows at a time."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from uqmethods._base import Floats, row_blocks
+
+KERNELS = ("rbf", "matern12", "matern32", "matern52")
+# The least noise variance, as a share of the signal's, at which a Cholesky factor is safe.
+JITTER = 1e-11
+
+
+def correlation(kernel: str, distance: Tensor) -> Tensor:
+    """The kernel at distances in length scales. It overwrites ``distance``."""
+    if kernel == "rbf":
+        return distance.square_().mul_(-0.5).clamp_(min=_LEAST_EXPONENT).exp_()
+    s, decay = _matern_terms(kernel, distance)
+    if kernel == "matern12":
+        return decay
+    if kernel == "matern52":
+        s.addcmul_(s, s, value=1 / 3)
+    return decay.addcmul_(s, decay)
+
+
+def steepness(kernel: str, distance: Tensor) -> Tensor:
+    """Minus the kernel's slope in the distance, over the distance. It overwrites ``distance``."""
+    if kernel == "rbf":
+        return correlation(kernel, distance)
+    s, decay = _matern_terms(kernel, distance)
+    if kernel == "matern12":
+        return decay.div_(s).masked_fill_(s == 0, 0)
+    return decay.mul_(3) if kernel == "matern32" else decay.addcmul_(s, decay).mul_(5 / 3)
+
+
+# Smaller values add nothing, and their products turn subnormal, which is very slow.
+_LEAST_EXPONENT = -100.0
+
+
+def _matern_terms(kernel: str, distance: Tensor) -> tuple[Tensor, Tensor]:
+    twice_order = int(kernel.removeprefix("matern")[0])
+    s = distance.mul_(math.sqrt(twice_order)).clamp_(max=-_LEAST_EXPONENT)
+    return s, s.neg().exp_()
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """A = signal * correlation + diag(noise + row_noise), for standardised data."""
+
+    kernel: str
+    X: Tensor
+    row_noise: Tensor
+    lengths: Floats
+    signal: float
+    noise: float
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def rows(self, rows: Tensor) -> Self:
+        return replace(self, X=self.X[rows], row_noise=self.row_noise[rows])
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, X=self.X.to(device), row_noise=self.row_noise.to(device))
+
+    @cached_property
+    def points(self) -> Tensor:
+        """The training inputs, in length scales."""
+        return self.scaled(self.X)
+
+    @cached_property
+    def diagonal(self) -> Tensor:
+        return (self.row_noise + self.noise).clamp(min=JITTER * self.signal)
+
+    def scaled(self, X: Tensor) -> Tensor:
+        return X / X.new_tensor(self.lengths)
+
+    def between(self, first: Tensor, second: Tensor) -> Tensor:
+        """The covariance of f between two sets of points."""
+        result = first.new_empty(len(first), len(second))
+        for rows in _cache_blocks(len(first), len(second)):
+            block = correlation(self.kernel, _distance(first[rows], second))
+            torch.mul(block, self.signal, out=result[rows])
+        return result
+
+    def matrix(self) -> Tensor:
+        matrix = self.between(self.points, self.points)
+        matrix.diagonal().add_(self.diagonal)
+        return matrix
+
+    def length_slopes(self, weights: Callable[[slice], Tensor]) -> Tensor:
+        """tr(W dA) / 2 for the logarithm of each length scale; W is symmetric, and given by rows.
+
+        dA is the steepness times the squared difference in one input. Expanding that square
+        turns the sum into matrix products, with no n x n x d array.
+        """
+        points = self.points
+        total = points.new_zeros(points.shape[1])
+        for rows in _cache_blocks(len(self), len(self)):
+            own = points[rows]
+            block = steepness(self.kernel, _distance(own, points)).mul_(weights(rows))
+            total += block.sum(dim=1) @ own.square() - (own * (block @ points)).sum(dim=0)
+        return self.signal * total
+
+
+def _distance(first: Tensor, second: Tensor) -> Tensor:
+    # The quicker expansion into products loses the digits that tell close neighbours apart.
+    return torch.cdist(first, second, compute_mode="donot_use_mm_for_euclid_dist")
+
+
+def _cache_blocks(n_rows: int, n_columns: int) -> list[slice]:
+    return row_blocks(n_rows, 8 * n_columns)

@@ -1,0 +1,234 @@
+"""The Gaussian process model. A subclass supplies the linear algebra."""
+
+import math
+from collections.abc import Callable
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+import psutil
+import torch
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from torch import Tensor
+from tqdm import tqdm
+
+from uqmethods._base import (
+    Floats,
+    Scaling,
+    Seed,
+    check_device,
+    make_generator,
+    prediction_device,
+    row_blocks,
+)
+from uqmethods._distribution import NormalPredictor
+from uqmethods._validation import (
+    check_choice,
+    check_count,
+    check_inputs,
+    check_positive,
+    check_training_data,
+    check_vectors,
+)
+from uqmethods.gp._covariance import JITTER, KERNELS, Covariance
+from uqmethods.gp._search import Search
+
+# The likelihood counts an exact copy as a repeat with no noise, which biases the noise by
+# about the share of copies.
+MAX_SHARE_OF_COPIES = 0.05
+# With fewer rows than this for each length scale, the likelihood overfits them.
+ROWS_PER_LENGTH, N_FOLDS = 20, 5
+FIRST_KERNEL, OTHER_KERNELS = "matern52", ("rbf", "matern32", "matern12")
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return psutil.virtual_memory().available
+
+
+class GaussianProcess(NormalPredictor, RegressorMixin, BaseEstimator):
+    _least_noise_ratio = JITTER
+
+    kernel: str
+    ard: bool
+    length_scale: ArrayLike | None
+    signal_variance: float | None
+    noise_variance: float | None
+    random_state: Seed
+    device: str
+    verbose: bool
+
+    def _check_size(self, n_rows: int, device: torch.device) -> int:
+        """Refuse what cannot be done, and return how many rows the first search may use."""
+        raise NotImplementedError
+
+    def _refine(
+        self,
+        search: Search,
+        starts: list[Covariance],
+        y: Tensor,
+        rng: np.random.Generator,
+        report: Callable[[], object],
+    ) -> Covariance:
+        """Maximise the likelihood of all rows, from the best of the starts."""
+        raise NotImplementedError
+
+    def _condition(
+        self, covariance: Covariance, y: Tensor, rng: np.random.Generator
+    ) -> tuple[Tensor, float]:
+        """Prepare to predict. Return inverse(A) y and the log likelihood."""
+        raise NotImplementedError
+
+    def _explainer(self, covariance: Covariance) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        """A function from covariances k, of shape (n, m), to u and v with u'v = k' inverse(A) k."""
+        raise NotImplementedError
+
+    def fit(self, X: ArrayLike, y: ArrayLike, row_noise_variance: ArrayLike | None = None) -> Self:
+        """Choose the hyperparameters that are not fixed, and condition on the rows.
+
+        ``row_noise_variance`` is each row's known noise variance, in units of y squared. It adds
+        to ``noise_variance``, and a new observation is taken to have its mean.
+        """
+        # Fitting a copy leaves an earlier fit whole if this one fails.
+        fitted = copy(self)
+        fitted._fit(X, y, row_noise_variance)
+        self.__dict__ = fitted.__dict__
+        return self
+
+    def _fit(
+        self, X: Any, y: Any, row_noise_variance: ArrayLike | None, may_rescale: bool = True
+    ) -> None:
+        device = check_device(self.device)
+        X, y = check_training_data(self, X, y)
+        row_noise = np.zeros_like(y)
+        if row_noise_variance is not None:
+            _, row_noise = check_vectors(y=y, row_noise_variance=row_noise_variance)
+            check_positive(row_noise.min(), "row_noise_variance", allow_zero=True)
+        distinct = np.sort(np.unique(np.column_stack([X, y]), axis=0, return_index=True)[1])
+        if self.noise_variance is None and len(distinct) < (1 - MAX_SHARE_OF_COPIES) * len(y):
+            X, y, row_noise = X[distinct], y[distinct], row_noise[distinct]
+            distinct = np.arange(len(y))
+        n_first = self._check_size(len(y), device)
+
+        self._x_scaling, self._y_scaling = Scaling.of(X), Scaling.of(y)
+        unit = float(self._y_scaling.unit)
+        targets = torch.tensor(self._y_scaling.apply(y), device=device)
+        covariance = self._fixed_covariance(X, row_noise, device)
+        search = Search(
+            n_lengths=0 if self.length_scale is not None else X.shape[1] if self.ard else 1,
+            free_signal=self.signal_variance is None,
+            free_noise=self.noise_variance is None,
+            least_noise_ratio=self._least_noise_ratio,
+            other_kernels=OTHER_KERNELS if self.kernel == "auto" else (),
+        )
+        rng = make_generator(self.random_state)
+        if search:
+            sample = distinct if len(distinct) <= n_first else rng.permutation(distinct)[:n_first]
+            with tqdm(disable=not self.verbose, unit="step") as progress:
+                starts = search.explore(covariance, targets, sample, progress.update)
+                covariance = self._refine(search, starts, targets, rng, progress.update)
+
+        weights, likelihood = self._condition(covariance, targets, rng)
+        self._covariance, self._weights = covariance.to(torch.device("cpu")), weights.cpu()
+        self._new_noise = float(covariance.diagonal.mean())
+        self.length_scale_ = covariance.lengths * self._x_scaling.unit
+        self.signal_variance_ = covariance.signal * unit**2
+        self.noise_variance_ = covariance.noise * unit**2
+        self.log_marginal_likelihood_ = likelihood - len(y) * math.log(unit)
+        self.kernel_, self.n_rows_, self.variance_scale_ = covariance.kernel, len(y), 1.0
+        has_few_rows = N_FOLDS * 2 <= len(y) < ROWS_PER_LENGTH * search.n_lengths
+        if may_rescale and has_few_rows:
+            self.variance_scale_ = self._held_out_variance_scale(X, y, row_noise, rng)
+
+    def _held_out_variance_scale(
+        self, X: Floats, y: Floats, row_noise: Floats, rng: np.random.Generator
+    ) -> float:
+        """The squared error of fits that repeat the search, over the variance that we claim."""
+        searching = clone(self).set_params(kernel=self.kernel_)
+        claiming = clone(searching).set_params(
+            length_scale=self.length_scale_,
+            signal_variance=self.signal_variance_,
+            noise_variance=self.noise_variance_,
+        )
+        folds, error, claimed = rng.permutation(len(y)) % N_FOLDS, 0.0, 0.0
+        for held in (folds == fold for fold in range(N_FOLDS)):
+            for model in (searching, claiming):
+                model._fit(X[~held], y[~held], row_noise[~held], may_rescale=False)
+            error += np.sum((y[held] - searching.predict(X[held])) ** 2)
+            claimed += np.sum(claiming._mean_and_sd(X[held])[1] ** 2)
+        return max(1.0, error / claimed)
+
+    def _fixed_covariance(self, X: Floats, row_noise: Floats, device: torch.device) -> Covariance:
+        """The user's hyperparameters in standard units, with ones for those that are free."""
+        kernel = check_choice(self.kernel, "kernel", ("auto", *KERNELS))
+        unit_squared = float(self._y_scaling.unit) ** 2
+        lengths, signal, noise = np.ones(X.shape[1]), 1.0, 1.0
+        if self.length_scale is not None:
+            given = [
+                check_positive(v, "length_scale") for v in np.ravel(self.length_scale).tolist()
+            ]
+            if len(given) not in (1, X.shape[1]):
+                raise ValueError(
+                    f"length_scale must hold 1 or {X.shape[1]} values; got {len(given)}."
+                )
+            lengths = np.array(given) / self._x_scaling.unit
+        if self.signal_variance is not None:
+            signal = check_positive(self.signal_variance, "signal_variance") / unit_squared
+        if self.noise_variance is not None:
+            noise = (
+                check_positive(self.noise_variance, "noise_variance", allow_zero=True)
+                / unit_squared
+            )
+        return Covariance(
+            FIRST_KERNEL if kernel == "auto" else kernel,
+            torch.tensor(self._x_scaling.apply(X), device=device),
+            torch.tensor(row_noise / unit_squared, device=device),
+            lengths,
+            signal,
+            noise,
+        )
+
+    def _prepare(self, X: ArrayLike) -> tuple[Covariance, Tensor, Tensor]:
+        """The covariance, inverse(A) y and the new points, on the device that predicts."""
+        X = check_inputs(self, X)
+        device = prediction_device(self.device)
+        covariance = self._covariance.to(device)
+        points = covariance.scaled(torch.tensor(self._x_scaling.apply(X), device=device))
+        return covariance, self._weights.to(device), points
+
+    def _mean(self, X: ArrayLike) -> Floats:
+        covariance, weights, points = self._prepare(X)
+        mean = points.new_empty(len(points))
+        for rows in row_blocks(len(points), len(covariance)):
+            mean[rows] = covariance.between(points[rows], covariance.points) @ weights
+        return mean.cpu().numpy()
+
+    def _moments(self, X: ArrayLike) -> Floats:
+        covariance, weights, points = self._prepare(X)
+        explain = self._explainer(covariance)
+        moments = points.new_full((3, len(points)), self._new_noise)
+        # At least 256 rows at a time, or memory traffic would outweigh the arithmetic.
+        for rows in row_blocks(len(points), min(len(covariance), 4096)):
+            cross = covariance.between(covariance.points, points[rows])
+            u, v = explain(cross)
+            moments[0, rows] = weights @ cross
+            moments[1, rows] = (covariance.signal - (u * v).sum(dim=0)).clamp(min=0)
+        moments[1:] *= self.variance_scale_
+        return moments.cpu().numpy()
+
+    def sample(self, X: ArrayLike, n_samples: int = 1, *, random_state: Seed = None) -> Floats:
+        """Joint draws of the mean function f, without noise, of shape (rows, n_samples)."""
+        covariance, weights, points = self._prepare(X)
+        m, n = len(points), len(covariance)
+        if 8 * (5 * m * m + 12 * m * n) > free_bytes(points.device):
+            raise MemoryError(f"Joint draws at {m:,} rows do not fit in memory. Use fewer rows.")
+        normals = make_generator(random_state).normal(size=(m, check_count(n_samples, "n_samples")))
+        cross = covariance.between(covariance.points, points)
+        u, v = self._explainer(covariance)(cross)
+        # The posterior covariance is often singular, which Cholesky would refuse.
+        values, vectors = torch.linalg.eigh(covariance.between(points, points) - u.T @ v)
+        root = (vectors * (self.variance_scale_ * values).clamp(min=0).sqrt()) @ vectors.T
+        draws = (weights @ cross)[:, None] + root @ points.new_tensor(normals)
+        return self._y_scaling.invert(draws.cpu().numpy())

@@ -1,0 +1,160 @@
+"""The Gaussian process by black-box matrix-matrix (BBMM) inference."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from uqmethods._base import Seed
+from uqmethods._validation import check_count, check_fraction, check_positive
+from uqmethods.gp._conjugate import System, choose_pivots
+from uqmethods.gp._covariance import Covariance
+from uqmethods.gp._model import GaussianProcess, free_bytes
+from uqmethods.gp._search import Evidence, Search
+
+MAX_DEFAULT_RANK = 500
+# The most by which a latent variance may be too large, as a share. It is never too small.
+VARIANCE_TOLERANCE = 0.005
+
+
+class BBMMGP(GaussianProcess):
+    """The model of :class:`~uqmethods.ExactGP`, by GPyTorch's preconditioned conjugate gradients.
+
+    No n x n matrix is ever factorised. Every solve for a prediction is checked by its true
+    residual, column by column: a standard deviation is never too small, and at most 0.3% too
+    large. A solve that falls short raises :class:`~uqmethods.ConvergenceError`. A learned noise
+    variance is at least 1e-8 of the signal's.
+
+    Parameters
+    ----------
+    kernel, ard, length_scale, signal_variance, noise_variance, device, verbose
+        As for :class:`~uqmethods.ExactGP`.
+    preconditioner_rank
+        The number of pivots, at most half the rows. ``None`` takes a quarter, and at most 500.
+    n_probes
+        Random vectors that estimate the log-determinant and its gradient.
+    tolerance
+        The relative residual of the solve that gives the mean.
+    max_iter
+        The most products with the kernel matrix in one solve.
+    memory
+        Bytes that the kernel matrix may take. A larger one is recomputed, block by block, for
+        every product. ``None`` allows 1 GB on a CPU, and half the free memory on a GPU.
+    random_state
+        Seeds the probes, and the sample of rows on which the search begins.
+
+    Attributes
+    ----------
+    kernel_, length_scale_, signal_variance_, noise_variance_, variance_scale_, n_rows_
+        As for :class:`~uqmethods.ExactGP`.
+    log_marginal_likelihood_
+        A stochastic estimate.
+    n_iter_, residual_
+        Products with the kernel matrix, and the true relative residual, of the solve for the mean.
+    preconditioner_rank_
+        The number of pivots, which is lower than asked if fewer explain the kernel.
+    """
+
+    _least_noise_ratio = 1e-8
+
+    def __init__(
+        self,
+        kernel: str = "auto",
+        *,
+        ard: bool = True,
+        length_scale: ArrayLike | None = None,
+        signal_variance: float | None = None,
+        noise_variance: float | None = None,
+        preconditioner_rank: int | None = None,
+        n_probes: int = 16,
+        tolerance: float = 1e-6,
+        max_iter: int = 5000,
+        memory: float | None = None,
+        random_state: Seed = 0,
+        device: str = "cpu",
+        verbose: bool = False,
+    ) -> None:
+        self.kernel = kernel
+        self.ard = ard
+        self.length_scale = length_scale
+        self.signal_variance = signal_variance
+        self.noise_variance = noise_variance
+        self.preconditioner_rank = preconditioner_rank
+        self.n_probes = n_probes
+        self.tolerance = tolerance
+        self.max_iter = max_iter
+        self.memory = memory
+        self.random_state = random_state
+        self.device = device
+        self.verbose = verbose
+
+    def _check_size(self, n_rows: int, device: torch.device) -> int:
+        check_count(self.n_probes, "n_probes")
+        check_count(self.max_iter, "max_iter")
+        check_fraction(self.tolerance, "tolerance")
+        if self.memory is not None:
+            check_positive(self.memory, "memory", allow_zero=True)
+        self._rank = min(n_rows // 4, MAX_DEFAULT_RANK)
+        if self.preconditioner_rank is not None:
+            self._rank = check_count(self.preconditioner_rank, "preconditioner_rank")
+        self._rank = max(1, min(self._rank, n_rows // 2))
+        return max(1, min(n_rows // 2, 500))
+
+    def _system(self, covariance: Covariance, pivots: Tensor) -> System:
+        device = covariance.X.device
+        default = 1e9 if device.type == "cpu" else free_bytes(device) / 2
+        return System(
+            covariance, pivots, self.max_iter, default if self.memory is None else self.memory
+        )
+
+    def _probes(self, y: Tensor, rng: np.random.Generator) -> Tensor:
+        return y.new_tensor(rng.choice([-1.0, 1.0], (len(y), self.n_probes)))
+
+    def _refine(
+        self,
+        search: Search,
+        starts: list[Covariance],
+        y: Tensor,
+        rng: np.random.Generator,
+        report: Callable[[], object],
+    ) -> Covariance:
+        # With probes and pivots held fixed, the estimate is a smooth function to maximise.
+        white, pivots = self._probes(y, rng), choose_pivots(starts[0], self._rank)
+
+        def evidence_of(covariance: Covariance, y: Tensor) -> Evidence:
+            return self._system(covariance, pivots).evidence(y, white)
+
+        start = search.reined(max(starts, key=lambda start: evidence_of(start, y).value))
+        return search.maximise(start, y, evidence_of, report, ftol=0.02 / len(y), maxls=5)[1]
+
+    def _condition(
+        self, covariance: Covariance, y: Tensor, rng: np.random.Generator
+    ) -> tuple[Tensor, float]:
+        self._pivots = choose_pivots(covariance, self._rank).cpu()
+        system = self._system(covariance, self._pivots)
+        size = float(y.norm()) or 1.0
+        weights, residual = system.solve(
+            y[:, None], lambda _, residuals: residuals.norm(dim=0) / (self.tolerance * size)
+        )
+        self.n_iter_, self.residual_ = system.n_products, float(residual.norm()) / size
+        self.preconditioner_rank_ = len(self._pivots)
+        return weights[:, 0], system.evidence(y, self._probes(y, rng)).value
+
+    def _explainer(self, covariance: Covariance) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        system = self._system(covariance, self._pivots)
+
+        def explain(cross: Tensor) -> tuple[Tensor, Tensor]:
+            # For any v with residual r, v'(k + r) falls short of k' inverse(A) k by exactly
+            # r' inverse(A) r. So the error is of second order, has a known sign, and has a bound.
+            def excess(solutions: Tensor, residuals: Tensor) -> Tensor:
+                variance = covariance.signal - (solutions * (cross + residuals)).sum(dim=0)
+                error = (residuals * system.preconditioner.solve(residuals)).sum(dim=0)
+                allowed = VARIANCE_TOLERANCE * variance.clamp(min=1e-13 * covariance.signal)
+                return (error.abs() / allowed).sqrt()
+
+            solutions, residuals = system.solve(cross, excess)
+            return solutions, cross + residuals
+
+        return explain

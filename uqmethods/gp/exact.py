@@ -1,0 +1,118 @@
+"""The Gaussian process by Cholesky factorisation."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from uqmethods._base import Seed
+from uqmethods.gp._covariance import Covariance
+from uqmethods.gp._model import GaussianProcess, free_bytes
+from uqmethods.gp._search import Search, cholesky_evidence, factorise
+
+MATRICES_IN_MEMORY = 4
+FIRST_SEARCH_ROWS = 250
+
+
+class ExactGP(GaussianProcess):
+    """Gaussian process regression, solved exactly in float64. Time grows as n cubed.
+
+    The prior mean is the mean of y. Hyperparameters that are ``None`` are chosen by marginal
+    likelihood. All are given, and reported, in the units of the data.
+
+    If the noise is learned and over 5% of the rows are exact copies of others, in inputs and
+    target, each counts once: the likelihood would read a copy as proof that there is no noise.
+
+    With fewer than 20 rows for each learned length scale, the likelihood overfits. The whole fit
+    is then repeated on five folds, and variances are scaled up to match the held-out errors.
+
+    Parameters
+    ----------
+    kernel
+        ``"matern12"``, ``"matern32"``, ``"matern52"`` or ``"rbf"``, from rough to smooth.
+        ``"auto"`` takes the one with the best likelihood.
+    ard
+        Learn one length scale for each input. ``False`` learns one for all standardised inputs.
+    length_scale
+        Fixes the length scales: one number, or one for each input.
+    signal_variance
+        Fixes the prior variance of the mean function.
+    noise_variance
+        Fixes the variance of the noise. Zero interpolates, up to a floor of 1e-11 of the signal's.
+    random_state
+        Seeds the sample of rows on which the search begins.
+    device
+        ``"cpu"`` or ``"cuda"``. A model fitted on CUDA predicts on the CPU where there is no GPU.
+    verbose
+        Show a progress bar.
+
+    Attributes
+    ----------
+    kernel_, length_scale_, signal_variance_, noise_variance_
+        The hyperparameters.
+    log_marginal_likelihood_
+        The log density of the targets, in their own units.
+    variance_scale_
+        The factor on the predicted variances: 1, unless rows are few.
+    n_rows_
+        The number of rows that were used.
+    """
+
+    def __init__(
+        self,
+        kernel: str = "auto",
+        *,
+        ard: bool = True,
+        length_scale: ArrayLike | None = None,
+        signal_variance: float | None = None,
+        noise_variance: float | None = None,
+        random_state: Seed = 0,
+        device: str = "cpu",
+        verbose: bool = False,
+    ) -> None:
+        self.kernel = kernel
+        self.ard = ard
+        self.length_scale = length_scale
+        self.signal_variance = signal_variance
+        self.noise_variance = noise_variance
+        self.random_state = random_state
+        self.device = device
+        self.verbose = verbose
+
+    def _check_size(self, n_rows: int, device: torch.device) -> int:
+        needed, free = MATRICES_IN_MEMORY * 8 * n_rows**2, free_bytes(device)
+        if needed > free:
+            raise MemoryError(
+                f"ExactGP needs about {needed / 1e9:,.1f} GB for {n_rows:,} rows, and "
+                f"{free / 1e9:,.1f} GB are free. Use BBMMGP, whose memory is linear in the rows."
+            )
+        return FIRST_SEARCH_ROWS
+
+    def _refine(
+        self,
+        search: Search,
+        starts: list[Covariance],
+        y: Tensor,
+        rng: np.random.Generator,
+        report: Callable[[], object],
+    ) -> Covariance:
+        start = search.reined(max(starts, key=lambda start: factorise(start, y)[2]))
+        return search.maximise(start, y, cholesky_evidence, report, ftol=1e-9, gtol=1e-6)[1]
+
+    def _condition(
+        self, covariance: Covariance, y: Tensor, rng: np.random.Generator
+    ) -> tuple[Tensor, float]:
+        factor, weights, likelihood = factorise(covariance, y)
+        self._factor = factor.cpu()
+        return weights, likelihood
+
+    def _explainer(self, covariance: Covariance) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        factor = self._factor.to(covariance.X.device)
+
+        def explain(cross: Tensor) -> tuple[Tensor, Tensor]:
+            whitened = torch.linalg.solve_triangular(factor, cross, upper=False)
+            return whitened, whitened
+
+        return explain
