@@ -104,6 +104,7 @@ def test_infinite_intervals():
         (lambda: metrics.coverage([np.nan], [0], [1]), "y contains NaN"),
         (lambda: metrics.coverage([1, 2], [0], [1]), "equal lengths"),
         (lambda: metrics.coverage([1], [1], [0]), "lower exceeds upper"),
+        (lambda: metrics.worst_coverage([1, 1], [0, 0], [2, 2], [0.1, 0.2]), "Pass bins"),
         (lambda: metrics.rmse([], []), "0 sample"),
         (lambda: metrics.rmse(["a"], [1]), "y must hold one number"),
         (lambda: metrics.rmse(np.eye(2), np.eye(2)), "shape"),

@@ -118,6 +118,8 @@ def coverage_by(
     y, lower, upper = check_vectors(y=y, lower=lower, upper=upper)
     check_groups(by, len(y), "by")
     labels = np.ravel(by)
+    if bins is None and labels.dtype.kind == "f" and len(np.unique(labels)) > len(y) / 2:
+        raise ValueError("by looks continuous: most of its values are distinct. Pass bins.")
     if bins is not None:
         values = check_vector(by, "by")
         if np.ndim(bins) > 0:

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn import config_context
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import AdaBoostRegressor, HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import BayesianRidge, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
@@ -81,6 +81,12 @@ def test_groups_govern_early_stopping(scheme, in_pipeline, data, monkeypatch):
     )
     assert all(len(leak) > 0 and not leak.any() for leak in leaks)
     assert leaks
+
+
+def test_groups_spare_a_model_that_cannot_route_them(scheme, data):
+    assert (
+        scheme(AdaBoostRegressor(n_estimators=5)).fit(*data, np.arange(120) // 2).score(*data) > 0.5
+    )
 
 
 def test_groups_reach_an_inner_search(scheme, data):

@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 from uqmethods import BBMMGP, ConvergenceError, ExactGP
-from uqmethods.gp._conjugate import System, choose_pivots
+from uqmethods.datasets import AIRFOIL_INPUTS, load_airfoil
+from uqmethods.gp._conjugate import System
 from uqmethods.gp._covariance import Covariance
+from uqmethods.gp._preconditioner import Pattern
 from uqmethods.gp._search import Search, cholesky_evidence
 
 FIXED = {"kernel": "matern52", "length_scale": 1, "signal_variance": 1, "noise_variance": 0.01}
@@ -40,6 +43,15 @@ def test_within_one_percent_of_the_exact_gp(kernel, n, d, noise, rng):
     assert model.preconditioner_rank_ <= n // 4
     assert model.n_iter_ > 1
     assert model.residual_ <= model.tolerance
+
+
+def test_a_rough_kernel_without_noise_needs_few_iterations():
+    rows = load_airfoil().sample(1000, random_state=0)
+    X, y = stats.zscore(rows[AIRFOIL_INPUTS]), rows["cl"]
+    assert (
+        BBMMGP("matern32", length_scale=10, signal_variance=1, noise_variance=0).fit(X, y).n_iter_
+        < 100
+    )
 
 
 def test_a_row_does_not_depend_on_the_others_in_the_call(data):
@@ -78,7 +90,7 @@ def test_many_probes_give_the_exact_likelihood_and_gradient(data, rng):
     covariance = Covariance(
         "matern32", X, torch.tensor(rng.uniform(0, 0.1, 120)), np.ones(3), 1.5, 0.05
     )
-    system = System(covariance, choose_pivots(covariance, 20), 1000, np.inf)
+    system = System(covariance, Pattern.of(covariance, 4), 1000, np.inf)
     estimate = system.evidence(y, torch.tensor(rng.choice([-1.0, 1.0], (120, 1000))))
     exact, search = cholesky_evidence(covariance, y), Search(3, True, True, 1e-8)
     assert estimate.value == pytest.approx(exact.value, abs=0.6)

@@ -120,6 +120,43 @@ def test_copies_of_rows_do_not_erase_the_noise(data):
     assert_array_equal(repeated.predict_interval(X), ExactGP().fit(X, y).predict_interval(X))
 
 
+def test_a_single_copy_does_not_erase_the_noise(data):
+    X, y = (values[np.r_[:70, 0]] for values in data)
+    assert ExactGP().fit(X, y).noise_variance_ == ExactGP().fit(X[:70], y[:70]).noise_variance_
+
+
+def test_rounded_replicates_all_count(rng):
+    x = np.repeat(np.arange(5.0), 40)
+    y = np.round(x + 0.4 * rng.normal(size=200))
+    assert ExactGP().fit(x[:, None], y).noise_variance_ == pytest.approx(np.var(y - x), rel=0.1)
+
+
+def test_groups_cannot_be_mistaken_for_noise(data):
+    with pytest.raises(TypeError, match="positional"):
+        ExactGP().fit(*data, np.arange(120))
+
+
+def test_a_given_length_applies_to_a_constant_input(data):
+    X = np.column_stack([data[0][:, 0], np.ones(120)])
+    model = ExactGP("rbf", length_scale=1, signal_variance=2, noise_variance=0.1).fit(X, data[1])
+    assert model.predict_variance([[0, 500]]).epistemic == pytest.approx(2)
+
+
+def test_a_handful_of_rows_is_not_overconfident(rng):
+    X = rng.uniform(size=(20, 209, 3))
+    y = np.sin(3 * X).sum(axis=2) + 0.1 * rng.normal(size=(20, 209))
+    models = [ExactGP("rbf").fit(X[i, :9], y[i, :9]) for i in range(20)]
+    assert (
+        np.mean(
+            [
+                metrics.coverage(y[i, 9:], *m.predict_interval(X[i, 9:]))
+                for i, m in enumerate(models)
+            ]
+        )
+        > 0.78
+    )
+
+
 def test_replicates_with_their_own_noise_all_count(rng):
     x = np.repeat(np.linspace(0, 1, 10), 20)
     model = ExactGP().fit(x[:, None], x + 0.1 * rng.normal(size=200))

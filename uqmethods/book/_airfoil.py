@@ -31,17 +31,19 @@ def plot_airfoil(new: pd.DataFrame, bands: Mapping[str, tuple[Interval, str]]) -
         new["angle"][rows], lower[rows], upper[rows], y=new["cl"][rows], color=colour, ax=polar_ax
     )
     polar_ax.set(title=f"{example['section']}, Re = 2 million", ylabel="Lift coefficient")
-    polar_ax.legend(loc="lower right")
+    polar_ax.legend(loc="upper left", handletextpad=0, borderaxespad=0)
     for (label, (bounds, colour)), marker in zip(bands.items(), "os^vD", strict=False):
         bins = metrics.coverage_by(new["cl"], *bounds, new["angle"], bins=ANGLE_EDGES)
         angles = [edges.mid for edges in bins.index]
         coverage_ax.plot(angles, bins["coverage"], marker=marker, ms=4, color=colour, label=label)
         width_ax.plot(angles, bins["width"], marker=marker, ms=4, color=colour)
     coverage_ax.axhline(0.9, color="0.4", ls=":", lw=1)
-    coverage_ax.set(title="All new sections", ylabel="Coverage", ylim=(0.3, 1.02))
-    coverage_ax.set_ylim(bottom=min(0.3, coverage_ax.dataLim.ymin - 0.03))
+    coverage_ax.set(title="All new sections", ylabel="Coverage", ylim=(0.6, 1.01))
+    coverage_ax.set_ylim(bottom=min(0.6, coverage_ax.dataLim.ymin - 0.03))
     coverage_ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    width_ax.set(title="All new sections", ylabel="Mean width", ylim=(0, None))
+    width_ax.set(
+        title="All new sections", ylabel="Mean width", ylim=(0, 1.1 * width_ax.dataLim.ymax)
+    )
     for ax in fig.axes:
         ax.set_xlabel(ANGLE_LABEL)
     fig.legend(

@@ -1,6 +1,7 @@
 """Checking, seeding and fitting the model inside a conformal wrapper."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from inspect import Parameter, signature
 from typing import Any
 
@@ -82,10 +83,16 @@ def fit_copies(
 
 def _fit(model: Any, X: Any, y: Floats, groups: Indices | None) -> Any:
     """Hand the groups to whatever asks for them: early stopping, or a search's splitter."""
-    if groups is not None:
+    if groups is not None and _wants_groups(model):
         with config_context(enable_metadata_routing=True):
-            if get_routing_for_object(model).consumes("fit", ["groups"]):
-                model.fit(X, y, groups=groups)
-                return model
-    model.fit(X, y)
+            model.fit(X, y, groups=groups)
+    else:
+        model.fit(X, y)
     return model
+
+
+def _wants_groups(model: Any) -> bool:
+    # A few of scikit-learn's own models cannot route metadata, and say so by raising.
+    with config_context(enable_metadata_routing=True), suppress(NotImplementedError):
+        return bool(get_routing_for_object(model).consumes("fit", ["groups"]))
+    return False

@@ -16,11 +16,11 @@ KERNELS = ("rbf", "matern12", "matern32", "matern52")
 JITTER = 1e-11
 
 
-def correlation(kernel: str, distance: Tensor) -> Tensor:
-    """The kernel at distances in length scales. It overwrites ``distance``."""
+def correlation(kernel: str, r: Tensor) -> Tensor:
+    """The kernel at distances r, in length scales. It overwrites ``r``."""
     if kernel == "rbf":
-        return distance.square_().mul_(-0.5).clamp_(min=_LEAST_EXPONENT).exp_()
-    s, decay = _matern_terms(kernel, distance)
+        return r.square_().mul_(-0.5).clamp_(min=_LEAST_EXPONENT).exp_()
+    s, decay = _matern_terms(kernel, r)
     if kernel == "matern12":
         return decay
     if kernel == "matern52":
@@ -28,11 +28,11 @@ def correlation(kernel: str, distance: Tensor) -> Tensor:
     return decay.addcmul_(s, decay)
 
 
-def steepness(kernel: str, distance: Tensor) -> Tensor:
-    """Minus the kernel's slope in the distance, over the distance. It overwrites ``distance``."""
+def steepness(kernel: str, r: Tensor) -> Tensor:
+    """Minus the kernel's slope in r, over r. It overwrites ``r``."""
     if kernel == "rbf":
-        return correlation(kernel, distance)
-    s, decay = _matern_terms(kernel, distance)
+        return correlation(kernel, r)
+    s, decay = _matern_terms(kernel, r)
     if kernel == "matern12":
         return decay.div_(s).masked_fill_(s == 0, 0)
     return decay.mul_(3) if kernel == "matern32" else decay.addcmul_(s, decay).mul_(5 / 3)
@@ -42,9 +42,9 @@ def steepness(kernel: str, distance: Tensor) -> Tensor:
 _LEAST_EXPONENT = -100.0
 
 
-def _matern_terms(kernel: str, distance: Tensor) -> tuple[Tensor, Tensor]:
+def _matern_terms(kernel: str, r: Tensor) -> tuple[Tensor, Tensor]:
     twice_order = int(kernel.removeprefix("matern")[0])
-    s = distance.mul_(math.sqrt(twice_order)).clamp_(max=-_LEAST_EXPONENT)
+    s = r.mul_(math.sqrt(twice_order)).clamp_(max=-_LEAST_EXPONENT)
     return s, s.neg().exp_()
 
 
@@ -83,8 +83,8 @@ class Covariance:
     def between(self, first: Tensor, second: Tensor) -> Tensor:
         """The covariance of f between two sets of points."""
         result = first.new_empty(len(first), len(second))
-        for rows in _cache_blocks(len(first), len(second)):
-            block = correlation(self.kernel, _distance(first[rows], second))
+        for rows in work_blocks(first, len(second)):
+            block = correlation(self.kernel, distance(first[rows], second))
             torch.mul(block, self.signal, out=result[rows])
         return result
 
@@ -101,17 +101,18 @@ class Covariance:
         """
         points = self.points
         total = points.new_zeros(points.shape[1])
-        for rows in _cache_blocks(len(self), len(self)):
+        for rows in work_blocks(points, len(self)):
             own = points[rows]
-            block = steepness(self.kernel, _distance(own, points)).mul_(weights(rows))
+            block = steepness(self.kernel, distance(own, points)).mul_(weights(rows))
             total += block.sum(dim=1) @ own.square() - (own * (block @ points)).sum(dim=0)
         return self.signal * total
 
 
-def _distance(first: Tensor, second: Tensor) -> Tensor:
+def distance(first: Tensor, second: Tensor) -> Tensor:
     # The quicker expansion into products loses the digits that tell close neighbours apart.
     return torch.cdist(first, second, compute_mode="donot_use_mm_for_euclid_dist")
 
 
-def _cache_blocks(n_rows: int, n_columns: int) -> list[slice]:
-    return row_blocks(n_rows, 8 * n_columns)
+def work_blocks(points: Tensor, n_columns: int) -> list[slice]:
+    """Blocks of rows that stay in a CPU's cache, or are large enough to keep a GPU busy."""
+    return row_blocks(len(points), max(1, n_columns // 64) if points.is_cuda else 8 * n_columns)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from tqdm import tqdm
 
 from uqmethods._base import (
     Floats,
+    Indices,
     Scaling,
     Seed,
     check_device,
@@ -46,6 +48,19 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     return psutil.virtual_memory().available
+
+
+def _informative_rows(X: Floats, y: Floats) -> Indices:
+    """All rows, or all but the exact copies where those would distort the learned noise.
+
+    A repeated input whose targets differ is a true replicate, and always keeps all its rows.
+    Without one, even a single copy makes the likelihood infinite at zero noise.
+    """
+    _, first, setting = np.unique(X, axis=0, return_index=True, return_inverse=True)
+    is_replicate = np.isin(setting, setting[y != y[first][setting]])
+    is_copy = ~is_replicate & (first[setting] != np.arange(len(y)))
+    tolerated = MAX_SHARE_OF_COPIES if is_replicate.any() else 0
+    return np.flatnonzero(~is_copy) if is_copy.mean() > tolerated else np.arange(len(y))
 
 
 class GaussianProcess(NormalPredictor, RegressorMixin, BaseEstimator):
@@ -85,7 +100,9 @@ class GaussianProcess(NormalPredictor, RegressorMixin, BaseEstimator):
         """A function from covariances k, of shape (n, m), to u and v with u'v = k' inverse(A) k."""
         raise NotImplementedError
 
-    def fit(self, X: ArrayLike, y: ArrayLike, row_noise_variance: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, *, row_noise_variance: ArrayLike | None = None
+    ) -> Self:
         """Choose the hyperparameters that are not fixed, and condition on the rows.
 
         ``row_noise_variance`` is each row's known noise variance, in units of y squared. It adds
@@ -106,10 +123,9 @@ class GaussianProcess(NormalPredictor, RegressorMixin, BaseEstimator):
         if row_noise_variance is not None:
             _, row_noise = check_vectors(y=y, row_noise_variance=row_noise_variance)
             check_positive(row_noise.min(), "row_noise_variance", allow_zero=True)
-        distinct = np.sort(np.unique(np.column_stack([X, y]), axis=0, return_index=True)[1])
-        if self.noise_variance is None and len(distinct) < (1 - MAX_SHARE_OF_COPIES) * len(y):
-            X, y, row_noise = X[distinct], y[distinct], row_noise[distinct]
-            distinct = np.arange(len(y))
+        if self.noise_variance is None:
+            kept = _informative_rows(X, y)
+            X, y, row_noise = X[kept], y[kept], row_noise[kept]
         n_first = self._check_size(len(y), device)
 
         self._x_scaling, self._y_scaling = Scaling.of(X), Scaling.of(y)
@@ -125,7 +141,8 @@ class GaussianProcess(NormalPredictor, RegressorMixin, BaseEstimator):
         )
         rng = make_generator(self.random_state)
         if search:
-            sample = distinct if len(distinct) <= n_first else rng.permutation(distinct)[:n_first]
+            sample = np.sort(rng.permutation(len(y))[:n_first])
+            sample = sample[_informative_rows(X[sample], y[sample])]
             with tqdm(disable=not self.verbose, unit="step") as progress:
                 starts = search.explore(covariance, targets, sample, progress.update)
                 covariance = self._refine(search, starts, targets, rng, progress.update)
@@ -138,7 +155,7 @@ class GaussianProcess(NormalPredictor, RegressorMixin, BaseEstimator):
         self.noise_variance_ = covariance.noise * unit**2
         self.log_marginal_likelihood_ = likelihood - len(y) * math.log(unit)
         self.kernel_, self.n_rows_, self.variance_scale_ = covariance.kernel, len(y), 1.0
-        has_few_rows = N_FOLDS * 2 <= len(y) < ROWS_PER_LENGTH * search.n_lengths
+        has_few_rows = 3 <= len(y) < ROWS_PER_LENGTH * search.n_lengths
         if may_rescale and has_few_rows:
             self.variance_scale_ = self._held_out_variance_scale(X, y, row_noise, rng)
 
@@ -153,7 +170,7 @@ class GaussianProcess(NormalPredictor, RegressorMixin, BaseEstimator):
             noise_variance=self.noise_variance_,
         )
         folds, error, claimed = rng.permutation(len(y)) % N_FOLDS, 0.0, 0.0
-        for held in (folds == fold for fold in range(N_FOLDS)):
+        for held in (folds == fold for fold in np.unique(folds)):
             for model in (searching, claiming):
                 model._fit(X[~held], y[~held], row_noise[~held], may_rescale=False)
             error += np.sum((y[held] - searching.predict(X[held])) ** 2)
@@ -173,7 +190,10 @@ class GaussianProcess(NormalPredictor, RegressorMixin, BaseEstimator):
                 raise ValueError(
                     f"length_scale must hold 1 or {X.shape[1]} values; got {len(given)}."
                 )
-            lengths = np.array(given) / self._x_scaling.unit
+            # A length that is given also applies to an input that was constant.
+            spread = np.where(self._x_scaling.spread > 0, self._x_scaling.spread, given)
+            self._x_scaling = replace(self._x_scaling, spread=spread)
+            lengths = np.array(given) / spread
         if self.signal_variance is not None:
             signal = check_positive(self.signal_variance, "signal_variance") / unit_squared
         if self.noise_variance is not None:

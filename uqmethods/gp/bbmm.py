@@ -9,12 +9,13 @@ from torch import Tensor
 
 from uqmethods._base import Seed
 from uqmethods._validation import check_count, check_fraction, check_positive
-from uqmethods.gp._conjugate import System, choose_pivots
-from uqmethods.gp._covariance import Covariance
+from uqmethods.gp._conjugate import System
+from uqmethods.gp._covariance import JITTER, Covariance
 from uqmethods.gp._model import GaussianProcess, free_bytes
+from uqmethods.gp._preconditioner import Pattern, Preconditioner
 from uqmethods.gp._search import Evidence, Search
 
-MAX_DEFAULT_RANK = 500
+MAX_DEFAULT_RANK = 200
 # The most by which a latent variance may be too large, as a share. It is never too small.
 VARIANCE_TOLERANCE = 0.005
 
@@ -32,7 +33,8 @@ class BBMMGP(GaussianProcess):
     kernel, ard, length_scale, signal_variance, noise_variance, device, verbose
         As for :class:`~uqmethods.ExactGP`.
     preconditioner_rank
-        The number of pivots, at most half the rows. ``None`` takes a quarter, and at most 500.
+        The number of pivots, at most half the rows. ``None`` takes a quarter, and at most 200.
+        The preconditioner also ties each row to up to 20 neighbours.
     n_probes
         Random vectors that estimate the log-determinant and its gradient.
     tolerance
@@ -50,7 +52,7 @@ class BBMMGP(GaussianProcess):
     kernel_, length_scale_, signal_variance_, noise_variance_, variance_scale_, n_rows_
         As for :class:`~uqmethods.ExactGP`.
     log_marginal_likelihood_
-        A stochastic estimate.
+        A stochastic estimate, whose accuracy is not checked.
     n_iter_, residual_
         Products with the kernel matrix, and the true relative residual, of the solve for the mean.
     preconditioner_rank_
@@ -102,11 +104,11 @@ class BBMMGP(GaussianProcess):
         self._rank = max(1, min(self._rank, n_rows // 2))
         return max(1, min(n_rows // 2, 500))
 
-    def _system(self, covariance: Covariance, pivots: Tensor) -> System:
+    def _system(self, covariance: Covariance, pattern: Pattern) -> System:
         device = covariance.X.device
         default = 1e9 if device.type == "cpu" else free_bytes(device) / 2
         return System(
-            covariance, pivots, self.max_iter, default if self.memory is None else self.memory
+            covariance, pattern, self.max_iter, default if self.memory is None else self.memory
         )
 
     def _probes(self, y: Tensor, rng: np.random.Generator) -> Tensor:
@@ -120,39 +122,42 @@ class BBMMGP(GaussianProcess):
         rng: np.random.Generator,
         report: Callable[[], object],
     ) -> Covariance:
-        # With probes and pivots held fixed, the estimate is a smooth function to maximise.
-        white, pivots = self._probes(y, rng), choose_pivots(starts[0], self._rank)
+        pattern = Pattern.of(starts[0], self._rank)
+        start = search.reined(
+            max(starts, key=lambda c: Preconditioner(c, pattern).log_likelihood(y))
+        )
+        # With probes and pattern held fixed, the estimate is a smooth function to maximise.
+        probes, pattern = self._probes(y, rng), Pattern.of(start, self._rank)
 
         def evidence_of(covariance: Covariance, y: Tensor) -> Evidence:
-            return self._system(covariance, pivots).evidence(y, white)
+            return self._system(covariance, pattern).evidence(y, probes)
 
-        start = search.reined(max(starts, key=lambda start: evidence_of(start, y).value))
         return search.maximise(start, y, evidence_of, report, ftol=0.02 / len(y), maxls=5)[1]
 
     def _condition(
         self, covariance: Covariance, y: Tensor, rng: np.random.Generator
     ) -> tuple[Tensor, float]:
-        self._pivots = choose_pivots(covariance, self._rank).cpu()
-        system = self._system(covariance, self._pivots)
+        self._pattern = Pattern.of(covariance, self._rank).to(torch.device("cpu"))
+        system = self._system(covariance, self._pattern)
         size = float(y.norm()) or 1.0
         weights, residual = system.solve(
             y[:, None], lambda _, residuals: residuals.norm(dim=0) / (self.tolerance * size)
         )
         self.n_iter_, self.residual_ = system.n_products, float(residual.norm()) / size
-        self.preconditioner_rank_ = len(self._pivots)
+        self.preconditioner_rank_ = len(self._pattern.pivots)
         return weights[:, 0], system.evidence(y, self._probes(y, rng)).value
 
     def _explainer(self, covariance: Covariance) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-        system = self._system(covariance, self._pivots)
+        system = self._system(covariance, self._pattern)
 
         def explain(cross: Tensor) -> tuple[Tensor, Tensor]:
             # For any v with residual r, v'(k + r) falls short of k' inverse(A) k by exactly
-            # r' inverse(A) r. So the error is of second order, has a known sign, and has a bound.
+            # r' inverse(A) r, which is at most the sum of r squared over the noise.
             def excess(solutions: Tensor, residuals: Tensor) -> Tensor:
                 variance = covariance.signal - (solutions * (cross + residuals)).sum(dim=0)
-                error = (residuals * system.preconditioner.solve(residuals)).sum(dim=0)
-                allowed = VARIANCE_TOLERANCE * variance.clamp(min=1e-13 * covariance.signal)
-                return (error.abs() / allowed).sqrt()
+                error = (residuals.square() / covariance.diagonal[:, None]).sum(dim=0)
+                allowed = VARIANCE_TOLERANCE * variance.clamp(min=JITTER * covariance.signal)
+                return (error / allowed).sqrt()
 
             solutions, residuals = system.solve(cross, excess)
             return solutions, cross + residuals

@@ -22,10 +22,11 @@ class ExactGP(GaussianProcess):
     The prior mean is the mean of y. Hyperparameters that are ``None`` are chosen by marginal
     likelihood. All are given, and reported, in the units of the data.
 
-    If the noise is learned and over 5% of the rows are exact copies of others, in inputs and
-    target, each counts once: the likelihood would read a copy as proof that there is no noise.
+    If the noise is learned, an input that is repeated with one and the same target counts once,
+    since the likelihood would read the copies as proof that there is no noise. They stay if they
+    are under 5% of the rows and some other repeated input has differing targets.
 
-    With fewer than 20 rows for each learned length scale, the likelihood overfits. The whole fit
+    With fewer than 20 rows for each learned length scale, the likelihood overfits. The search
     is then repeated on five folds, and variances are scaled up to match the held-out errors.
 
     Parameters

@@ -1,0 +1,27 @@
+format: jb-book
+root: book/index
+parts:
+  - caption: Foundations
+    numbered: 1
+    chapters:
+      - file: book/promise
+      - file: book/airfoil_table
+  - caption: Distributional methods
+    numbered: 1
+    chapters:
+      - file: book/gaussian_processes
+      - file: book/bbmm
+      - file: book/mc_dropout
+      - file: book/deep_ensembles
+      - file: book/variance_reduction
+  - caption: Distribution-free methods
+    numbered: 1
+    chapters:
+      - file: book/split_conformal
+      - file: book/cv_plus
+      - file: book/cqr
+      - file: book/normalized
+  - caption: Reference
+    chapters:
+      - file: book/api
+      - file: book/building
