@@ -3,10 +3,11 @@ SEED = 0
 JOBS = 2
 PARAMS =
 CHAPTER =
+ONLY =
 PYTHON =
 BASE_PYTHON = python3
 
-SETTINGS = DEVICE SEED JOBS PARAMS CHAPTER PYTHON BASE_PYTHON
+SETTINGS = DEVICE SEED JOBS PARAMS CHAPTER ONLY PYTHON BASE_PYTHON
 given = $(foreach v,$(.VARIABLES),$(if $(filter command line,$(origin $v)),$v))
 unknown = $(filter-out $(SETTINGS),$(given))
 $(if $(unknown),$(error Unknown setting $(unknown). The settings are $(SETTINGS)))
@@ -14,6 +15,7 @@ $(if $(unknown),$(error Unknown setting $(unknown). The settings are $(SETTINGS)
 ifeq ($(PYTHON),)
 RUN = .venv/bin/python
 ENV = .venv/installed
+PEERS = .venv/peers-installed
 else
 RUN = "$(PYTHON)"
 endif
@@ -21,7 +23,7 @@ endif
 PAPERMILL = $(RUN) tools/run_chapters.py --jobs $(JOBS) \
 	$(addprefix -p ,device=$(DEVICE) seed=$(SEED) $(PARAMS))
 
-.PHONY: help book chapters chapter test test-gpu test-book lint types airfoil-table clean
+.PHONY: help book chapters chapter test test-gpu test-book bench lint types airfoil-table clean
 
 help: ## List the targets and settings
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
@@ -29,8 +31,9 @@ help: ## List the targets and settings
 	@printf '  %-19s %s\n' \
 		'DEVICE=cpu' 'cpu or cuda' \
 		'SEED=0' 'the seed of every chapter' \
-		'JOBS=2' 'chapters or test processes at a time' \
+		'JOBS=2' 'chapters, test processes or benchmarks at a time' \
 		'PARAMS="a=1 b=2"' 'further papermill parameters' \
+		'ONLY=pattern' 'the benchmarks to rerun' \
 		'PYTHON=path' 'use this Python as it is, instead of .venv' \
 		'BASE_PYTHON=python3' 'the Python, 3.11 or later, that creates .venv'
 
@@ -54,6 +57,9 @@ test-gpu: $(ENV) ## Test on CUDA; fails if there is none
 test-book: book ## Build the book and test its pages
 	$(RUN) -m pytest -q -m rendered
 
+bench: $(PEERS) ## Time the package beside its peers, into benchmarks/results
+	$(RUN) -m benchmarks --device $(DEVICE) --jobs $(JOBS) --only "$(ONLY)"
+
 lint: $(ENV) ## Check all code with ruff
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
@@ -71,4 +77,9 @@ clean: ## Remove all that the build made, except .venv
 	@$(BASE_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one with BASE_PYTHON=.")'
 	$(BASE_PYTHON) -m venv .venv
 	.venv/bin/python -m pip install -q -r requirements.txt -e .
+	touch $@
+
+# The parts of this peer that are timed need nothing that is not there already.
+.venv/peers-installed: .venv/installed
+	.venv/bin/python -m pip install -q --no-deps uqregressors==1.0.13
 	touch $@

@@ -2,7 +2,7 @@ title: Uncertainty in Regression
 author: the uqmethods contributors
 copyright: "2026"
 only_build_toc_files: true
-exclude_patterns: [.venv, _build, build, "**/*.py"]
+exclude_patterns: [".*", _build, build, "**/*.py"]
 
 # Papermill has run the chapters already; see tools/run_chapters.py.
 execute:
@@ -24,6 +24,8 @@ sphinx:
     - sphinx_proof
     - sphinx-mathjax-offline
   config:
+    # MyST takes the footnotes of sphinxcontrib-bibtex for its own, and misses their definitions.
+    suppress_warnings: [myst.footnote]
     autodoc_member_order: bysource
     autodoc_typehints: none
     napoleon_use_ivar: true

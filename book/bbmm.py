@@ -52,21 +52,30 @@ mean, sd = model.predict(grid, return_std=True)
 # %% tags=["hide-input"]
 def twin(fitted, kind):
     names = ("kernel", "length_scale", "signal_variance", "noise_variance")
-    return kind(**{name: getattr(fitted, f"{name}_") for name in names}, device=device)
+    return kind(
+        **{name: getattr(fitted, f"{name}_") for name in names}, device=device
+    )
 
 
 exact = twin(model, ExactGP).fit(X, y)
 exact_mean, exact_sd = exact.predict(grid, return_std=True)
 assert (
-    np.abs(sd / exact_sd - 1).max() < 0.01 and np.abs((mean - exact_mean) / exact_sd).max() < 0.01
+    np.abs(sd / exact_sd - 1).max() < 0.01
+    and np.abs((mean - exact_mean) / exact_sd).max() < 0.01
 )
 fig, ax = plt.subplots()
 ax.plot(X, y, ".", color="0.6", ms=2)
-plots.plot_band(grid, *model.predict_interval(grid), color=COLOURS["bbmm"], label="BBMM", ax=ax)
+plots.plot_band(
+    grid, *model.predict_interval(grid), color=COLOURS["bbmm"], label="BBMM", ax=ax
+)
 ax.collections[-1].set_alpha(0.6)
-ax.plot(grid, np.transpose(exact.predict_interval(grid)), "--", color=COLOURS["gp"], lw=1)[
-    0
-].set_label("Cholesky")
+ax.plot(
+    grid,
+    np.transpose(exact.predict_interval(grid)),
+    "--",
+    color=COLOURS["gp"],
+    lw=1,
+)[0].set_label("Cholesky")
 ax.set(xlabel="x", ylabel="y")
 ax.legend()
 figure(
@@ -80,10 +89,13 @@ figure(
 # %% [markdown]
 r"""
 ```{admonition} In brief
-**Assumes** what the [exact GP](gaussian_processes.ipynb) assumes. **Guarantees** its mean and sd at
-equal hyperparameters, to a checked tolerance; the likelihood is a random estimate, and is not
-checked. **Costs** $O(T n^2)$ for each right-hand side, with $T$ iterations. Every predicted
-variance is one more right-hand side.
+**Assumes** what the [exact GP](gaussian_processes.ipynb) assumes.
+
+**Guarantees** its mean and sd at equal hyperparameters, to a checked tolerance; the likelihood is a
+random estimate, and is not checked.
+
+**Costs** $O(T n^2)$ for each right-hand side, with $T$ iterations. Every predicted variance is one
+more right-hand side.
 ```
 
 The GP needs three things from $\mathbf{A} = \mathbf{K} + \sigma^2\mathbf{I}$: solves, for
@@ -174,17 +186,27 @@ paths = {}
 for rank in (0, 15, 150, 250):
     paths[rank], *_ = conjugate_gradients(A, b, nystrom(K, noise, rank)[0], 600)
 
-settings = {"length_scale": 0.1, "signal_variance": 1, "noise_variance": noise, "device": device}
+settings = {
+    "length_scale": 0.1,
+    "signal_variance": 1,
+    "noise_variance": noise,
+    "device": device,
+}
 packaged = BBMMGP("rbf", **settings).fit(inputs, targets)
-assert np.allclose(targets.mean() + K @ paths[150][-1], packaged.predict(inputs), rtol=0, atol=1e-4)
+assert np.allclose(
+    targets.mean() + K @ paths[150][-1], packaged.predict(inputs), rtol=0, atol=1e-4
+)
 
 # %% tags=["hide-input"]
 residuals = {
-    rank: np.linalg.norm(b - path @ A, axis=1) / np.linalg.norm(b) for rank, path in paths.items()
+    rank: np.linalg.norm(b - path @ A, axis=1) / np.linalg.norm(b)
+    for rank, path in paths.items()
 }
 assert residuals[0][-1] > 1e-6 > residuals[150][-1]
 record(
-    packaged=packaged.n_iter_, plain=residuals[0][-1], steps=np.argmax(residuals[150] < 1e-6) + 1
+    packaged=packaged.n_iter_,
+    plain=residuals[0][-1],
+    steps=np.argmax(residuals[150] < 1e-6) + 1,
 )
 fig, ax = plt.subplots(figsize=(7.2, 3))
 for (rank, residual), colour in zip(
@@ -258,7 +280,10 @@ def log_determinant(rank, n_probes, iterations):
         _, step, turn = conjugate_gradients(
             A, root @ rng.choice([-1.0, 1.0], 600), precondition, max(iterations)
         )
-        diagonal, beside = 1 / step + np.r_[0, (turn / step)[:-1]], (np.sqrt(turn) / step)[:-1]
+        diagonal, beside = (
+            1 / step + np.r_[0, (turn / step)[:-1]],
+            (np.sqrt(turn) / step)[:-1],
+        )
         for i, T in enumerate(iterations):
             nodes, axes = eigh_tridiagonal(diagonal[:T], beside[: T - 1])
             estimates[probe, i] = known_part + 600 * axes[0] ** 2 @ np.log(nodes)
@@ -267,17 +292,21 @@ def log_determinant(rank, n_probes, iterations):
 
 iterations = [2, 5, 10, 20, 50, 100, 200]
 errors = {
-    rank: log_determinant(rank, 40, iterations) - np.linalg.slogdet(A)[1] for rank in (0, 150)
+    rank: log_determinant(rank, 40, iterations) - np.linalg.slogdet(A)[1]
+    for rank in (0, 150)
 }
 converged = errors[150][:, -1]
 assert abs(converged.mean()) < 4 * stats.sem(converged)
 
 # %% tags=["hide-input"]
 assert (
-    converged.std() < errors[0][:, -1].std() and errors[0][:, 3].mean() > errors[150][:, 3].mean()
+    converged.std() < errors[0][:, -1].std()
+    and errors[0][:, 3].mean() > errors[150][:, 3].mean()
 )
 fig, ax = plt.subplots(figsize=(7.2, 3))
-for (rank, error), colour in zip(errors.items(), ["0.5", COLOURS["gp"]], strict=True):
+for (rank, error), colour in zip(
+    errors.items(), ["0.5", COLOURS["gp"]], strict=True
+):
     ax.plot(
         iterations,
         error.mean(axis=0),
@@ -287,7 +316,11 @@ for (rank, error), colour in zip(errors.items(), ["0.5", COLOURS["gp"]], strict=
         label=f"{rank} pivots" if rank else "no preconditioner",
     )
     ax.fill_between(
-        iterations, *np.quantile(error, [0.05, 0.95], axis=0), color=colour, alpha=0.2, lw=0
+        iterations,
+        *np.quantile(error, [0.05, 0.95], axis=0),
+        color=colour,
+        alpha=0.2,
+        lw=0,
     )
 ax.axhline(0, color="0.4", ls=":", lw=1)
 ax.set(xscale="log", xlabel="Iterations T", ylabel="Error in the log-determinant")
@@ -334,7 +367,9 @@ class StockGP(gpytorch.models.ExactGP):
         self.kernel = gpytorch.kernels.RBFKernel()
 
     def forward(self, x):
-        return gpytorch.distributions.MultivariateNormal(x.new_zeros(len(x)), self.kernel(x))
+        return gpytorch.distributions.MultivariateNormal(
+            x.new_zeros(len(x)), self.kernel(x)
+        )
 
 
 points, new_points = rng.uniform(size=(1000, 2)), rng.uniform(size=(200, 2))
@@ -342,13 +377,29 @@ values = np.sin(5 * points).sum(axis=1)
 stock = StockGP(torch.tensor(points), torch.tensor(values)).double().eval()
 stock.kernel.lengthscale, stock.likelihood.noise = 0.3, 1e-3
 with torch.no_grad():
-    variances = {"GPyTorch, default settings": stock(torch.tensor(new_points)).variance.numpy()}
-settings = {"length_scale": 0.3, "signal_variance": 1, "noise_variance": 1e-3, "device": device}
+    variances = {
+        "GPyTorch, default settings": stock(
+            torch.tensor(new_points)
+        ).variance.numpy()
+    }
+settings = {
+    "length_scale": 0.3,
+    "signal_variance": 1,
+    "noise_variance": 1e-3,
+    "device": device,
+}
 variances["BBMMGP"], reference = (
-    kind("rbf", **settings).fit(points, values).predict_variance(new_points).epistemic
+    kind("rbf", **settings)
+    .fit(points, values)
+    .predict_variance(new_points)
+    .epistemic
     for kind in (BBMMGP, ExactGP)
 )
-ratios = np.sqrt(pd.DataFrame(variances).div(reference, axis=0)).agg(["min", "median", "max"]).T
+ratios = (
+    np.sqrt(pd.DataFrame(variances).div(reference, axis=0))
+    .agg(["min", "median", "max"])
+    .T
+)
 assert ratios["max"]["BBMMGP"] < 1.01 and ratios["max"].iloc[0] > 1.5
 table(
     ratios.rename_axis("solver"),
@@ -371,8 +422,13 @@ known, new = split_sections(load_airfoil(), 100, n_rows=1000, random_state=seed)
 new = new.sample(600, random_state=seed)
 bands, fitted = {}, {}
 for name, kind, colour in [("BBMM", BBMMGP, "bbmm"), ("Cholesky", ExactGP, "gp")]:
-    fitted[name] = kind("matern32", device=device).fit(known[AIRFOIL_INPUTS], known["cl"])
-    bands[name] = fitted[name].predict_interval(new[AIRFOIL_INPUTS]), COLOURS[colour]
+    fitted[name] = kind("matern32", device=device).fit(
+        known[AIRFOIL_INPUTS], known["cl"]
+    )
+    bands[name] = (
+        fitted[name].predict_interval(new[AIRFOIL_INPUTS]),
+        COLOURS[colour],
+    )
 
 # %% tags=["hide-input"]
 summary = airfoil_summary(
@@ -381,7 +437,13 @@ summary = airfoil_summary(
     "bbmm-airfoil",
     "The two solvers' 90% intervals for the lift at 600 points of new sections.",
 )
-assert abs(summary["interval score"]["BBMM"] / summary["interval score"]["Cholesky"] - 1) < 0.1
+assert (
+    abs(
+        summary["interval score"]["BBMM"] / summary["interval score"]["Cholesky"]
+        - 1
+    )
+    < 0.1
+)
 
 # %% [markdown]
 r"""
@@ -397,7 +459,9 @@ for n in (500, 1000, 2000, 4000):
     rows = airfoil.sample(n, random_state=seed)
     for name, kind in [("BBMM", BBMMGP), ("Cholesky", ExactGP)]:
         started = time.perf_counter()
-        solver = twin(fitted["Cholesky"], kind).fit(rows[AIRFOIL_INPUTS], rows["cl"])
+        solver = twin(fitted["Cholesky"], kind).fit(
+            rows[AIRFOIL_INPUTS], rows["cl"]
+        )
         halfway = time.perf_counter()
         solver.predict_variance(new[AIRFOIL_INPUTS][:100])
         timings[name, n] = {
@@ -414,7 +478,9 @@ verdict = (
 fig, axes = plt.subplots(1, 2, sharey=True, figsize=(7.2, 2.9))
 for ax, column in zip(axes, timings, strict=True):
     for name, colour, style in [("BBMM", "bbmm", "o-"), ("Cholesky", "gp", "s--")]:
-        ax.loglog(timings[column][name], style, ms=4, color=COLOURS[colour], label=name)
+        ax.loglog(
+            timings[column][name], style, ms=4, color=COLOURS[colour], label=name
+        )
     ax.set(title=column, xlabel="Training rows")
     ax.set_xticks(ratio.index, ratio.index)
     ax.minorticks_off()

@@ -35,7 +35,15 @@ from uqmethods import (
     metrics,
     plots,
 )
-from uqmethods.book import COLOURS, airfoil_summary, figure, plot_airfoil, record, start, table
+from uqmethods.book import (
+    COLOURS,
+    airfoil_summary,
+    figure,
+    plot_airfoil,
+    record,
+    start,
+    table,
+)
 from uqmethods.datasets import (
     AIRFOIL_INPUTS,
     demo_distribution,
@@ -58,7 +66,10 @@ from uqmethods import SplitConformal
 
 X, y = make_demo(1000, random_state=rng)
 model = SplitConformal(
-    conformity_score="quantile", calibration_size=250, random_state=seed, device=device
+    conformity_score="quantile",
+    calibration_size=250,
+    random_state=seed,
+    device=device,
 )
 model.fit(X[:500], y[:500])
 lower, upper = model.predict_interval(X[500:], alpha=0.1)
@@ -70,10 +81,18 @@ correction = conformal_threshold(model.scores_, alpha=0.1)
 
 fig, ax = plt.subplots(figsize=(7.2, 4))
 plots.plot_band(
-    X[500:], lower, upper, y=y[500:], color=COLOURS["cqr"], label="90% conformal band", ax=ax
+    X[500:],
+    lower,
+    upper,
+    y=y[500:],
+    color=COLOURS["cqr"],
+    label="90% conformal band",
+    ax=ax,
 )
 raw = model.estimator_.predict_quantiles(grid)
-ax.plot(grid, raw, color="black", ls="--", lw=0.9)[0].set_label("raw 5% and 95% quantiles")
+ax.plot(grid, raw, color="black", ls="--", lw=0.9)[0].set_label(
+    "raw 5% and 95% quantiles"
+)
 ax.set(xlabel="x", ylabel="y")
 ax.legend()
 figure(
@@ -89,8 +108,11 @@ figure(
 # %% [markdown]
 r"""
 ```{admonition} In brief
-**Assumes** only exchangeability, as split conformal prediction does. **Guarantees** marginal
-coverage of at least $1 - \alpha$; conditional coverage is as good as the fitted quantiles.
+**Assumes** only exchangeability, as split conformal prediction does.
+
+**Guarantees** marginal coverage of at least $1 - \alpha$; conditional coverage is as good as the
+fitted quantiles.
+
 **Costs** one fit, which needs enough rows to learn the tails.
 ```
 
@@ -154,7 +176,9 @@ def cqr(quantiles, X_cal, y_cal, X_new, alpha):
     correction = np.sort(scores)[conformal_rank(len(scores), alpha=alpha) - 1]
     low, high = quantiles(X_new).T
     middle = (low + high) / 2
-    return np.minimum(low - correction, middle), np.maximum(high + correction, middle)
+    return np.minimum(low - correction, middle), np.maximum(
+        high + correction, middle
+    )
 
 
 rows = model.calibration_rows_
@@ -188,7 +212,11 @@ def resplit(scores, n_calibration):
 
 
 unseen = np.r_[model.calibration_rows_, 500:1000]
-scores = SplitConformal(model.estimator_, "quantile").calibrate(X[unseen], y[unseen]).scores_
+scores = (
+    SplitConformal(model.estimator_, "quantile")
+    .calibrate(X[unseen], y[unseen])
+    .scores_
+)
 one_network = np.array([resplit(scores, 250) for _ in range(10_000)])
 
 # %% [markdown]
@@ -212,9 +240,14 @@ small = QuantileNetwork(
 refitted, widths = np.empty((2, 10_000))
 for i, network in enumerate(small.fit_subsets(X, y, splits[:, :250])):
     calibration, test = splits[i, 250:500], splits[i, 500:]
-    conformal = SplitConformal(network, "quantile").calibrate(X[calibration], y[calibration])
+    conformal = SplitConformal(network, "quantile").calibrate(
+        X[calibration], y[calibration]
+    )
     bounds = conformal.predict_interval(X[test])
-    refitted[i], widths[i] = metrics.coverage(y[test], *bounds), metrics.mean_width(*bounds)
+    refitted[i], widths[i] = (
+        metrics.coverage(y[test], *bounds),
+        metrics.mean_width(*bounds),
+    )
 
 # %% [markdown]
 r"""
@@ -242,7 +275,10 @@ record(
 )
 fig, axes = plt.subplots(1, 2, sharex=True, sharey=True)
 for ax, title, coverages in zip(
-    axes, ["One network", "Refitted on every split"], [one_network, refitted], strict=True
+    axes,
+    ["One network", "Refitted on every split"],
+    [one_network, refitted],
+    strict=True,
 ):
     plots.plot_coverage_histogram(
         coverages, n_calibration=250, n_test=500, color=COLOURS["cqr"], ax=ax
@@ -294,13 +330,17 @@ fig, axes = plt.subplots(1, 3, sharex=True, sharey=True, figsize=(7.2, 2.7))
 for ax, n in zip(axes, (19, 79, 249), strict=True):
     coverages = np.array([resplit(scores, n) for _ in range(5000)])
     k = conformal_rank(n, alpha=0.1)
-    assert abs(coverages.mean() - 0.9) < 4 * stats.betabinom.std(500, k, n + 1 - k) / 500 / np.sqrt(
-        5000
-    )
+    assert abs(coverages.mean() - 0.9) < 4 * stats.betabinom.std(
+        500, k, n + 1 - k
+    ) / 500 / np.sqrt(5000)
     plots.plot_coverage_histogram(
         coverages, n_calibration=n, n_test=500, color=COLOURS["cqr"], ax=ax
     )
-    ax.set(title=f"n = {n}, sd {coverages.std():.3f}", xlim=(0.65, 1), xlabel="Coverage")
+    ax.set(
+        title=f"n = {n}, sd {coverages.std():.3f}",
+        xlim=(0.65, 1),
+        xlabel="Coverage",
+    )
     ax.label_outer()
 axes[0].legend(loc="upper left")
 figure(
@@ -333,10 +373,21 @@ results = []
 X_new, y_new = make_demo(2000, random_state=rng)
 for _ in range(40):
     data = make_demo(100, random_state=rng)
-    for name, scheme in [("split CQR", SplitConformal), ("K-fold CQR", CrossConformal)]:
-        bounds = scheme(small, "quantile", random_state=rng).fit(*data).predict_interval(X_new)
+    for name, scheme in [
+        ("split CQR", SplitConformal),
+        ("K-fold CQR", CrossConformal),
+    ]:
+        bounds = (
+            scheme(small, "quantile", random_state=rng)
+            .fit(*data)
+            .predict_interval(X_new)
+        )
         results.append(
-            (name, metrics.coverage(y_new, *bounds), metrics.interval_score(y_new, *bounds))
+            (
+                name,
+                metrics.coverage(y_new, *bounds),
+                metrics.interval_score(y_new, *bounds),
+            )
         )
 
 # %% tags=["hide-input"]
@@ -351,7 +402,9 @@ comparison = by_scheme.agg(
     }
 )
 assert (
-    comparison["interval score"].idxmin() == comparison["sd of coverage"].idxmin() == "K-fold CQR"
+    comparison["interval score"].idxmin()
+    == comparison["sd of coverage"].idxmin()
+    == "K-fold CQR"
 )
 table(
     comparison,
@@ -370,9 +423,15 @@ As before we hold out whole sections. A pair for `alpha` gives the asymmetric fo
 
 # %%
 known, new = split_sections(load_airfoil(), 100, n_rows=2000, random_state=seed)
-data, inputs = (known[AIRFOIL_INPUTS], known["cl"], known["section"]), new[AIRFOIL_INPUTS]
+data, inputs = (
+    (known[AIRFOIL_INPUTS], known["cl"], known["section"]),
+    new[AIRFOIL_INPUTS],
+)
 settings = {"conformity_score": "quantile", "random_state": seed, "device": device}
-folded, split = CrossConformal(**settings).fit(*data), SplitConformal(**settings).fit(*data)
+folded, split = (
+    CrossConformal(**settings).fit(*data),
+    SplitConformal(**settings).fit(*data),
+)
 constant = SplitConformal(random_state=seed, device=device).fit(*data)
 bands = {
     "K-fold CQR": (folded.predict_interval(inputs), COLOURS["cqr"]),
@@ -385,7 +444,10 @@ bands = {
 summary = airfoil_summary(
     new, bands, "cqr-airfoil", "90% intervals for the lift of 200 new sections."
 )
-assert summary["interval score"]["K-fold CQR"] < summary["interval score"]["constant width"]
+assert (
+    summary["interval score"]["K-fold CQR"]
+    < summary["interval score"]["constant width"]
+)
 assert summary["coverage"]["K-fold CQR"] > 0.85
 del bands["asymmetric CQR"]
 figure(
@@ -414,9 +476,9 @@ half = model.predict_interval(grid, alpha=0.5)
 local = truth.cdf(half.upper) - truth.cdf(half.lower)
 assert local[:200].mean() < 0.35 and local[-200:].mean() > 0.55
 plots.plot_band(grid, *half, color=COLOURS["cqr"], label="CQR at 50%", ax=left)
-left.plot(grid, np.transpose(truth.interval(0.5)), color="black", ls="--", lw=0.8)[0].set_label(
-    "true quartiles"
-)
+left.plot(grid, np.transpose(truth.interval(0.5)), color="black", ls="--", lw=0.8)[
+    0
+].set_label("true quartiles")
 left.set(xlabel="x", ylabel="y")
 left.legend()
 right.plot(grid, local, color=COLOURS["cqr"])

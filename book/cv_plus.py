@@ -25,12 +25,30 @@ import numpy as np
 import pandas as pd
 
 from uqmethods import SplitConformal, conformal_rank, metrics, plots
-from uqmethods.book import COLOURS, airfoil_summary, figure, plot_airfoil, record, start, table
-from uqmethods.datasets import AIRFOIL_INPUTS, load_airfoil, make_demo, split_sections
+from uqmethods.book import (
+    COLOURS,
+    airfoil_summary,
+    figure,
+    plot_airfoil,
+    record,
+    start,
+    table,
+)
+from uqmethods.datasets import (
+    AIRFOIL_INPUTS,
+    load_airfoil,
+    make_demo,
+    split_sections,
+)
 
 start(device, seed)
 rng = np.random.default_rng(seed)
-NAMES = {"split": "split", "plus": "CV+", "minmax": "CV-minmax", "mean": "mean-centred"}
+NAMES = {
+    "split": "split",
+    "plus": "CV+",
+    "minmax": "CV-minmax",
+    "mean": "mean-centred",
+}
 
 # %%
 from uqmethods import CrossConformal
@@ -42,10 +60,20 @@ lower, upper = model.predict_interval(X_test, alpha=0.1)
 
 # %% tags=["hide-input"]
 fig, ax = plt.subplots()
-plots.plot_band(X_test, lower, upper, y=y_test, color=COLOURS["plus"], label="90% interval", ax=ax)
+plots.plot_band(
+    X_test,
+    lower,
+    upper,
+    y=y_test,
+    color=COLOURS["plus"],
+    label="90% interval",
+    ax=ax,
+)
 grid = np.linspace(0, 1, 200)[:, None]
 curves = np.transpose([fold.predict(grid) for fold in model.estimators_])
-ax.plot(grid, curves, color=COLOURS["minmax"], lw=0.5)[0].set_label("the ten folds' models")
+ax.plot(grid, curves, color=COLOURS["minmax"], lw=0.5)[0].set_label(
+    "the ten folds' models"
+)
 ax.set(xlabel="x", ylabel="y")
 ax.legend()
 figure(
@@ -60,9 +88,12 @@ figure(
 r"""
 ```{admonition} In brief
 **Assumes** independent rows from one population, folds of equal size, and that all scaling and
-tuning happens inside each fold. **Guarantees** marginal coverage of at least
-$1 - 2\alpha - \sqrt{2/n}$, and usually delivers $1 - \alpha$. **Costs** $K$ fits, and $K$
-predictions for each new point.
+tuning happens inside each fold.
+
+**Guarantees** marginal coverage of at least $1 - 2\alpha - \sqrt{2/n}$, and usually delivers
+$1 - \alpha$.
+
+**Costs** $K$ fits, and $K$ predictions for each new point.
 ```
 
 ## Three ways to use the folds
@@ -158,7 +189,9 @@ def cv_plus(models, folds, X, y, X_new, alpha):
     centres = np.array([m.predict(X_new) for m in models])[folds]  # (n, new points)
     k = conformal_rank(n, alpha=alpha)
     j = n + 1 - k
-    return np.sort(centres - scores, axis=0)[j - 1], np.sort(centres + scores, axis=0)[k - 1]
+    return np.sort(centres - scores, axis=0)[j - 1], np.sort(
+        centres + scores, axis=0
+    )[k - 1]
 
 
 ours = cv_plus(model.estimators_, model.folds_, X, y, X_test, alpha=0.1)
@@ -193,7 +226,11 @@ def trial(learner, draw, n):
     """The coverage and median width of each method, on one fresh data set."""
     data, (X_new, y_new) = draw(n), draw(200)
     cross = CrossConformal(learner, random_state=rng).fit(*data)
-    bounds = {"split": SplitConformal(learner, random_state=rng).fit(*data).predict_interval(X_new)}
+    bounds = {
+        "split": SplitConformal(learner, random_state=rng)
+        .fit(*data)
+        .predict_interval(X_new)
+    }
     for method in ("plus", "minmax", "mean"):
         bounds[method] = cross.set_params(method=method).predict_interval(X_new)
     return [
@@ -212,8 +249,14 @@ def draw_toy(n):
     return np.polynomial.legendre.legvander(2 * X[:, 0] - 1, 5), y
 
 
-trials = [trial(LeastSquares(), draw_toy, n) for n in (50, 100, 200, 400) for _ in range(300)]
-stable = pd.DataFrame([row for rows in trials for row in rows]).groupby(["method", "n"])
+trials = [
+    trial(LeastSquares(), draw_toy, n)
+    for n in (50, 100, 200, 400)
+    for _ in range(300)
+]
+stable = pd.DataFrame([row for rows in trials for row in rows]).groupby(
+    ["method", "n"]
+)
 mean, sd, error = stable.mean(), stable.std(), stable.sem()
 
 assert (mean["coverage"] > 0.9 - 4 * error["coverage"]).all()
@@ -225,9 +268,15 @@ assert mean["width"]["plus", 50] < mean["width"]["split", 50]
 record(saving=1 - mean["width"]["plus", 50] / mean["width"]["split", 50])
 fig, axes = plt.subplots(1, 3, figsize=(8, 3.1))
 for (method, name), marker in zip(NAMES.items(), "os^x", strict=True):
-    for ax, values in zip(axes, [mean["coverage"], sd["coverage"], mean["width"]], strict=True):
-        ax.plot(values[method], marker=marker, ms=4, color=COLOURS[method], label=name)
-for ax, label in zip(axes, ["Mean coverage", "Sd of coverage", "Width"], strict=True):
+    for ax, values in zip(
+        axes, [mean["coverage"], sd["coverage"], mean["width"]], strict=True
+    ):
+        ax.plot(
+            values[method], marker=marker, ms=4, color=COLOURS[method], label=name
+        )
+for ax, label in zip(
+    axes, ["Mean coverage", "Sd of coverage", "Width"], strict=True
+):
     ax.set(xscale="log", xlabel="Rows", ylabel=label)
     ax.set_xticks([50, 100, 200, 400], [50, 100, 200, 400])
     ax.minorticks_off()
@@ -270,7 +319,9 @@ def draw_wide(n):
 
 
 trials = [trial(LogLeastSquares(), draw_wide, 100) for _ in range(200)]
-unstable = pd.DataFrame([row for rows in trials for row in rows]).groupby("method")["coverage"]
+unstable = pd.DataFrame([row for rows in trials for row in rows]).groupby("method")[
+    "coverage"
+]
 assert unstable.mean()["mean"] < 0.66 and unstable.mean()["plus"] > 0.9
 
 # %% tags=["hide-input"]
@@ -315,7 +366,10 @@ bands["split"] = split.predict_interval(new[AIRFOIL_INPUTS]), COLOURS["split"]
 
 # %% tags=["hide-input"]
 summary = airfoil_summary(
-    new, bands, "cv-airfoil", "90% intervals for the lift of 200 new sections, around networks."
+    new,
+    bands,
+    "cv-airfoil",
+    "90% intervals for the lift of 200 new sections, around networks.",
 )
 assert summary["coverage"]["CV-minmax"] >= summary["coverage"]["CV+"] > 0.85
 assert summary["worst angles"]["CV+"] < 0.87
@@ -379,10 +433,16 @@ class Spike(BaseEstimator):
 covered = 0
 for order in permutations(range(5)):
     inputs = np.array(order)[:, None]
-    minmax = CrossConformal(Spike(), cv=KFold(2), method="minmax").fit(inputs[:4], np.zeros(4))
-    covered += metrics.coverage([0], *minmax.predict_interval(inputs[4:], alpha=0.2))
+    minmax = CrossConformal(Spike(), cv=KFold(2), method="minmax").fit(
+        inputs[:4], np.zeros(4)
+    )
+    covered += metrics.coverage(
+        [0], *minmax.predict_interval(inputs[4:], alpha=0.2)
+    )
 assert covered == 80
-print(f"{covered:.0f} of the 120 orderings are covered: {covered / 120:.0%}, short of 80%.")
+print(
+    f"{covered:.0f} of the 120 orderings are covered: {covered / 120:.0%}, short of 80%."
+)
 
 # %% [markdown]
 r"""

@@ -26,7 +26,15 @@ import pandas as pd
 from scipy import special, stats
 
 from uqmethods import metrics, plots
-from uqmethods.book import COLOURS, airfoil_summary, figure, plot_airfoil, record, start, table
+from uqmethods.book import (
+    COLOURS,
+    airfoil_summary,
+    figure,
+    plot_airfoil,
+    record,
+    start,
+    table,
+)
 from uqmethods.datasets import (
     AIRFOIL_INPUTS,
     demo_distribution,
@@ -73,8 +81,10 @@ figure(
 r"""
 ```{admonition} In brief
 **Assumes** that $y$ is about normal at each input, and that networks disagree where they are wrong.
-**Guarantees** nothing. **Costs** $M$ fits, which train as one batch, in a time that grows at most
-linearly with the rows.
+
+**Guarantees** nothing.
+
+**Costs** $M$ fits, which train as one batch, in a time that grows at most linearly with the rows.
 ```
 
 ## One member
@@ -134,18 +144,25 @@ def members(weights, noise_scale, X_new):
         z = weight @ hidden + bias
         hidden = z * special.expit(z)  # the SiLU activation
     mean, raw_sd = np.moveaxis(weights[-2] @ hidden + weights[-1], 1, 0)
-    return y.mean() + y.std() * mean, y.std() * noise_scale * (np.logaddexp(0, raw_sd) + 1e-4)
+    return y.mean() + y.std() * mean, y.std() * noise_scale * (
+        np.logaddexp(0, raw_sd) + 1e-4
+    )
 
 
 wide = np.linspace(-0.5, 1.5, 401)[:, None]
 means, sds = members(model.weights_, model.noise_scale_, wide)
 variance = np.mean(sds**2, axis=0) + means.var(axis=0)
 assert np.allclose(
-    (means.mean(axis=0), np.sqrt(variance)), model.predict(wide, return_std=True), rtol=0, atol=1e-8
+    (means.mean(axis=0), np.sqrt(variance)),
+    model.predict(wide, return_std=True),
+    rtol=0,
+    atol=1e-8,
 )
 
 picked = rng.integers(5, size=100_000)
-squares = (rng.normal(means[picked, -1], sds[picked, -1]) - means[:, -1].mean()) ** 2
+squares = (
+    rng.normal(means[picked, -1], sds[picked, -1]) - means[:, -1].mean()
+) ** 2
 assert abs(squares.mean() - variance[-1]) < 4 * stats.sem(squares)
 
 # %% [markdown]
@@ -162,8 +179,17 @@ assert (
 )
 fig, (left, right) = plt.subplots(1, 2, figsize=(7.2, 3.1))
 left.plot(X, y, ".", color="0.7", ms=2)
-left.plot(wide, means.T, color=COLOURS["ensemble"], lw=0.8)[0].set_label("members' means")
-left.plot(wide, 0.1 * np.sin(2 * np.pi * wide), "--", color="black", lw=1, label="true mean")
+left.plot(wide, means.T, color=COLOURS["ensemble"], lw=0.8)[0].set_label(
+    "members' means"
+)
+left.plot(
+    wide,
+    0.1 * np.sin(2 * np.pi * wide),
+    "--",
+    color="black",
+    lw=1,
+    label="true mean",
+)
 left.set(xlabel="x", ylabel="y")
 right.semilogy(wide, noise, color=COLOURS["ensemble"], label="noise")
 right.semilogy(wide, epistemic, ":", color=COLOURS["ensemble"], label="ignorance")
@@ -201,15 +227,21 @@ variants = {"default": {}, "plain NLL": {"beta": 0}, "bagging": {"bootstrap": Tr
 rows = []
 for name, settings in variants.items():
     ensemble = DeepEnsemble(**settings, random_state=seed, device=device)
-    for fitted in ensemble.fit_subsets(X_all, y_all, np.arange(12 * 200).reshape(12, 200)):
+    for fitted in ensemble.fit_subsets(
+        X_all, y_all, np.arange(12 * 200).reshape(12, 200)
+    ):
         law = fitted.predict_dist(X_test)
         rows.append(
             {
                 "variant": name,
                 "coverage": metrics.coverage(y_test, *law.interval(0.9)),
                 "NLL": -law.logpdf(y_test).mean(),
-                "error against f": metrics.rmse(demo_distribution(X_test).mean(), law.mean()),
-                "ignorance": np.sqrt(fitted.predict_variance(X_test).epistemic.mean()),
+                "error against f": metrics.rmse(
+                    demo_distribution(X_test).mean(), law.mean()
+                ),
+                "ignorance": np.sqrt(
+                    fitted.predict_variance(X_test).epistemic.mean()
+                ),
             }
         )
 
@@ -252,8 +284,15 @@ law = surrogate.predict_dist(new[AIRFOIL_INPUTS])
 bands = {"deep ensemble": (law.interval(0.9), COLOURS["ensemble"])}
 
 # %% tags=["hide-input"]
-airfoil_summary(new, bands, "ensemble-airfoil", "90% intervals for the lift of 200 new sections.")
-assert law.std()[new["angle"] >= 20].mean() > 1.5 * law.std()[new["angle"] <= 8].mean()
+airfoil_summary(
+    new,
+    bands,
+    "ensemble-airfoil",
+    "90% intervals for the lift of 200 new sections.",
+)
+assert (
+    law.std()[new["angle"] >= 20].mean() > 1.5 * law.std()[new["angle"] <= 8].mean()
+)
 figure(
     plot_airfoil(new, bands),
     "ensemble-airfoil",
@@ -271,12 +310,16 @@ far heavier tails than a normal law, so intervals at high levels miss more than 
 
 # %% tags=["hide-input"]
 alphas = np.geomspace(1e-4, 0.5, 25)
-misses = np.array([1 - metrics.coverage(new["cl"], *law.interval(1 - alpha)) for alpha in alphas])
+misses = np.array(
+    [1 - metrics.coverage(new["cl"], *law.interval(1 - alpha)) for alpha in alphas]
+)
 rare = 1 - metrics.coverage(new["cl"], *law.interval(0.999))
 assert rare > 0.002
 record(rare=1000 * rare)
 fig, ax = plt.subplots(figsize=(7.2, 2.9))
-ax.loglog(alphas, misses, "o-", ms=3, color=COLOURS["ensemble"], label="deep ensemble")
+ax.loglog(
+    alphas, misses, "o-", ms=3, color=COLOURS["ensemble"], label="deep ensemble"
+)
 ax.loglog(alphas, alphas, ":", color="0.4", label="as claimed")
 ax.set(xlabel="Claimed rate of misses, α", ylabel="Observed rate")
 ax.legend()

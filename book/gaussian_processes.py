@@ -28,7 +28,14 @@ import pandas as pd
 from scipy import stats
 
 from uqmethods import metrics, plots
-from uqmethods.book import COLOURS, airfoil_summary, figure, plot_airfoil, record, start
+from uqmethods.book import (
+    COLOURS,
+    airfoil_summary,
+    figure,
+    plot_airfoil,
+    record,
+    start,
+)
 from uqmethods.datasets import (
     AIRFOIL_INPUTS,
     load_airfoil,
@@ -48,12 +55,32 @@ model = ExactGP("rbf", device=device).fit(X, y)
 lower, upper = model.predict_interval(grid, alpha=0.1)
 
 # %% tags=["hide-input"]
-mean, ignorance = model.predict(grid), np.sqrt(model.predict_variance(grid).epistemic)
+mean, ignorance = (
+    model.predict(grid),
+    np.sqrt(model.predict_variance(grid).epistemic),
+)
 fig, ax = plt.subplots()
-plots.plot_band(grid, lower, upper, prediction=mean, color=COLOURS["gp"], label="90% for y", ax=ax)
-plots.plot_band(grid, *stats.norm.interval(0.9, mean, ignorance), color=COLOURS["gp"], ax=ax)
+plots.plot_band(
+    grid,
+    lower,
+    upper,
+    prediction=mean,
+    color=COLOURS["gp"],
+    label="90% for y",
+    ax=ax,
+)
+plots.plot_band(
+    grid, *stats.norm.interval(0.9, mean, ignorance), color=COLOURS["gp"], ax=ax
+)
 ax.collections[-1].set(alpha=0.5, label="90% for f")
-ax.plot(grid, 0.1 * np.sin(2 * np.pi * grid), "--", color="black", lw=1, label="true mean")
+ax.plot(
+    grid,
+    0.1 * np.sin(2 * np.pi * grid),
+    "--",
+    color="black",
+    lw=1,
+    label="true mean",
+)
 ax.plot(X, y, ".", color="black")
 ax.set(xlabel="x", ylabel="y")
 ax.legend()
@@ -68,9 +95,12 @@ figure(
 r"""
 ```{admonition} In brief
 **Assumes** a function that is equally smooth everywhere, and normal noise of one size.
+
 **Guarantees** its stated coverage only for known hyperparameters, and on average over functions
-that its prior would draw. **Costs** $O(n^3)$ time and $O(n^2)$ memory: seconds for 1,000 rows, and
-too much beyond about 10,000.
+that its prior would draw.
+
+**Costs** $O(n^3)$ time and $O(n^2)$ memory: seconds for 1,000 rows, and too much beyond about
+10,000.
 ```
 
 ## A prior over functions
@@ -118,9 +148,14 @@ a new observation, add the noise $\sigma^2$.
 fig, axes = plt.subplots(2, 3, sharex=True, sharey=True, figsize=(7.2, 4))
 few, line = np.array([[0.1], [0.3], [0.45], [0.9]]), np.linspace(0, 1, 200)[:, None]
 for (top, bottom), kernel, name in zip(
-    axes.T, ["rbf", "matern32", "matern12"], ["RBF", "Matérn 3/2", "Matérn 1/2"], strict=True
+    axes.T,
+    ["rbf", "matern32", "matern12"],
+    ["RBF", "Matérn 3/2", "Matérn 1/2"],
+    strict=True,
 ):
-    fixed = ExactGP(kernel, length_scale=0.2, signal_variance=1, noise_variance=0, device=device)
+    fixed = ExactGP(
+        kernel, length_scale=0.2, signal_variance=1, noise_variance=0, device=device
+    )
     # Rows a thousand length scales away leave the prior as it is.
     top.plot(
         line,
@@ -191,8 +226,12 @@ def gp(X, y, X_new, length, signal, noise):
 
 learned = model.length_scale_[0], model.signal_variance_, model.noise_variance_
 mean, sd, fit, simplicity = gp(X, y, grid, *learned)
-assert np.allclose((mean, sd), model.predict(grid, return_std=True), rtol=0, atol=1e-8)
-assert np.isclose(fit + simplicity - 15 * np.log(2 * np.pi), model.log_marginal_likelihood_)
+assert np.allclose(
+    (mean, sd), model.predict(grid, return_std=True), rtol=0, atol=1e-8
+)
+assert np.isclose(
+    fit + simplicity - 15 * np.log(2 * np.pi), model.log_marginal_likelihood_
+)
 
 # %% tags=["hide-input"]
 lengths = np.geomspace(0.01, 1, 200)
@@ -237,11 +276,17 @@ length scales that are wrong.
 hits = {0.05: [], 0.2: [], 0.8: []}
 for _ in range(1000):
     inputs = rng.uniform(size=(16, 1))
-    covariance = np.exp(-cdist(inputs, inputs, "sqeuclidean") / (2 * 0.2**2)) + 0.01 * np.eye(16)
+    covariance = np.exp(
+        -cdist(inputs, inputs, "sqeuclidean") / (2 * 0.2**2)
+    ) + 0.01 * np.eye(16)
     targets = np.linalg.cholesky(covariance) @ rng.normal(size=16)
     for length, covered in hits.items():
-        centre, spread, *_ = gp(inputs[:15], targets[:15], inputs[15:], length, 1, 0.01)
-        covered.append(abs(targets[15] - centre[0]) <= stats.norm.ppf(0.95) * spread[0])
+        centre, spread, *_ = gp(
+            inputs[:15], targets[:15], inputs[15:], length, 1, 0.01
+        )
+        covered.append(
+            abs(targets[15] - centre[0]) <= stats.norm.ppf(0.95) * spread[0]
+        )
 assert abs(np.mean(hits[0.2]) - 0.9) < 4 * np.sqrt(0.9 * 0.1 / 1000)
 
 # %% tags=["hide-input"]
@@ -270,16 +315,26 @@ for d in dimensions:
     distances = cdist(inputs[:100], inputs[100:200])
     rows.append({"contrast": distances.std() / distances.mean()})
     for name, ard in [("one length scale", False), ("one for each input", True)]:
-        fitted = ExactGP("rbf", ard=ard, device=device).fit(inputs[:100], targets[:100])
+        fitted = ExactGP("rbf", ard=ard, device=device).fit(
+            inputs[:100], targets[:100]
+        )
         rows[-1][name] = metrics.rmse(targets[100:], fitted.predict(inputs[100:]))
 
 # %% tags=["hide-input"]
 by_dimension = pd.DataFrame(rows, index=dimensions)
 assert by_dimension["contrast"].is_monotonic_decreasing
-assert by_dimension["one for each input"][20] < by_dimension["one length scale"][20] / 2
+assert (
+    by_dimension["one for each input"][20]
+    < by_dimension["one length scale"][20] / 2
+)
 fig, (left, right) = plt.subplots(1, 2, figsize=(7.2, 2.8))
 left.plot(by_dimension["contrast"], "o-", color="0.3")
-left.set(xlabel="Inputs", ylabel="Sd / mean of distances", ylim=(0, None), xticks=dimensions)
+left.set(
+    xlabel="Inputs",
+    ylabel="Sd / mean of distances",
+    ylim=(0, None),
+    xticks=dimensions,
+)
 for name, style in [("one length scale", "s--"), ("one for each input", "o-")]:
     right.plot(by_dimension[name], style, color=COLOURS["gp"], label=name)
 right.set(xlabel="Inputs", ylabel="Test RMSE", ylim=(0, None), xticks=dimensions)
@@ -309,7 +364,11 @@ timings = {}
 for n in (250, 500, 1000, 2000, 4000):
     inputs, targets = make_demo(n, random_state=rng)
     fixed = ExactGP(
-        "rbf", length_scale=0.2, signal_variance=0.01, noise_variance=1e-3, device=device
+        "rbf",
+        length_scale=0.2,
+        signal_variance=0.01,
+        noise_variance=1e-3,
+        device=device,
     )
     clock = [time.perf_counter()]
     for step, arguments in [
@@ -320,7 +379,9 @@ for n in (250, 500, 1000, 2000, 4000):
         step(*arguments)
         clock.append(time.perf_counter())
     timings[n] = np.diff(clock)
-timings = pd.DataFrame(timings, index=["one factorisation", "281 means", "281 variances"]).T
+timings = pd.DataFrame(
+    timings, index=["one factorisation", "281 means", "281 variances"]
+).T
 fig, ax = plt.subplots(figsize=(7.2, 2.8))
 for name, style in zip(timings, ["o-", "s:", "^--"], strict=True):
     ax.loglog(timings[name], style, color=COLOURS["gp"], ms=4, label=name)
@@ -347,7 +408,12 @@ We fit to 2,000 rows from 100 sections, and test on new sections.
 # %%
 known, new = split_sections(load_airfoil(), 100, n_rows=2000, random_state=seed)
 surrogate = ExactGP(device=device).fit(known[AIRFOIL_INPUTS], known["cl"])
-bands = {"Gaussian process": (surrogate.predict_interval(new[AIRFOIL_INPUTS]), COLOURS["gp"])}
+bands = {
+    "Gaussian process": (
+        surrogate.predict_interval(new[AIRFOIL_INPUTS]),
+        COLOURS["gp"],
+    )
+}
 
 # %% tags=["hide-input"]
 summary = airfoil_summary(
@@ -378,7 +444,9 @@ set, it depends only on where the rows lie, not on how hard they were to fit. So
 noisy = ExactGP(device=device).fit(*make_demo(500, random_state=rng))
 X_test, y_test = make_demo(10_000, random_state=rng)
 bounds = noisy.predict_interval(X_test)
-bins = metrics.coverage_by(y_test, *bounds, X_test, bins=np.linspace(0, 1, 11))["coverage"]
+bins = metrics.coverage_by(y_test, *bounds, X_test, bins=np.linspace(0, 1, 11))[
+    "coverage"
+]
 assert bins.iloc[0] > 0.99 and bins.iloc[-1] < 0.8
 fig, (left, right) = plt.subplots(1, 2, figsize=(7.2, 2.9))
 plots.plot_band(

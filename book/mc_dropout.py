@@ -27,7 +27,15 @@ import pandas as pd
 from scipy import special, stats
 
 from uqmethods import metrics, plots
-from uqmethods.book import COLOURS, airfoil_summary, figure, plot_airfoil, record, start, table
+from uqmethods.book import (
+    COLOURS,
+    airfoil_summary,
+    figure,
+    plot_airfoil,
+    record,
+    start,
+    table,
+)
 from uqmethods.datasets import (
     AIRFOIL_INPUTS,
     demo_distribution,
@@ -59,9 +67,9 @@ plots.plot_band(
     label="90% interval",
     ax=ax,
 )
-ax.plot(grid, model.predict_passes(grid)[:, :20], color=COLOURS["dropout"], lw=0.5)[0].set_label(
-    "20 of the passes"
-)
+ax.plot(grid, model.predict_passes(grid)[:, :20], color=COLOURS["dropout"], lw=0.5)[
+    0
+].set_label("20 of the passes")
 ax.set(xlabel="x", ylabel="y")
 ax.legend()
 figure(
@@ -76,8 +84,11 @@ figure(
 r"""
 ```{admonition} In brief
 **Assumes** normal noise of one size, and that dropping units mimics uncertainty in the weights.
-**Guarantees** nothing; the rate and the noise are tuned on held-out rows. **Costs** one fit for
-each candidate rate and fold, all in one batch, and $T$ passes for a prediction.
+
+**Guarantees** nothing; the rate and the noise are tuned on held-out rows.
+
+**Costs** one fit for each candidate rate and fold, all in one batch, and $T$ passes for a
+prediction.
 ```
 
 ## The variational argument
@@ -162,12 +173,16 @@ for rate in (0.005, 0.02, 0.1, 0.3, 0.5):
 
 # %% tags=["hide-input"]
 by_rate = pd.DataFrame(by_rate).T
-assert (by_rate["with the noise"] > 0.84).all() and by_rate["passes alone"].iloc[0] < 0.5
+assert (by_rate["with the noise"] > 0.84).all() and by_rate["passes alone"].iloc[
+    0
+] < 0.5
 assert by_rate["spread of the passes"].is_monotonic_increasing
 record(alone=by_rate["passes alone"].iloc[0])
 fig, (left, right) = plt.subplots(1, 2, figsize=(7.2, 2.9))
 for ax, names in [(left, by_rate.columns[:2]), (right, by_rate.columns[2:])]:
-    for name, style, colour in zip(names, ["o-", "s--"], [COLOURS["dropout"], "0.3"], strict=True):
+    for name, style, colour in zip(
+        names, ["o-", "s--"], [COLOURS["dropout"], "0.3"], strict=True
+    ):
         ax.semilogx(by_rate[name], style, ms=4, color=colour, label=name)
     ax.set_xticks(by_rate.index, [f"{rate:g}" for rate in by_rate.index])
     ax.minorticks_off()
@@ -253,7 +268,12 @@ known, new = split_sections(load_airfoil(), 100, n_rows=2000, random_state=seed)
 surrogate = MCDropout(random_state=seed, device=device).fit(
     known[AIRFOIL_INPUTS], known["cl"], known["section"]
 )
-bands = {"MC dropout": (surrogate.predict_interval(new[AIRFOIL_INPUTS]), COLOURS["dropout"])}
+bands = {
+    "MC dropout": (
+        surrogate.predict_interval(new[AIRFOIL_INPUTS]),
+        COLOURS["dropout"],
+    )
+}
 
 # %% tags=["hide-input"]
 airfoil_summary(
@@ -262,9 +282,9 @@ airfoil_summary(
     "dropout-airfoil",
     f"90% intervals for the lift of 200 new sections; rate {surrogate.dropout_rate_:g}.",
 )
-attached = metrics.coverage_by(new["cl"], *bands["MC dropout"][0], new["angle"] <= 8)["coverage"][
-    True
-]
+attached = metrics.coverage_by(
+    new["cl"], *bands["MC dropout"][0], new["angle"] <= 8
+)["coverage"][True]
 assert attached > 0.95
 figure(
     plot_airfoil(new, bands),
@@ -289,8 +309,12 @@ for n in (100, 1000, 10_000):
         *make_demo(n, random_state=rng)
     )
     by_size[n] = {
-        "spread of the passes": np.sqrt(fixed.predict_variance(grid).epistemic.mean()),
-        "error against f": metrics.rmse(demo_distribution(grid).mean(), fixed.predict(grid)),
+        "spread of the passes": np.sqrt(
+            fixed.predict_variance(grid).epistemic.mean()
+        ),
+        "error against f": metrics.rmse(
+            demo_distribution(grid).mean(), fixed.predict(grid)
+        ),
     }
 by_size = pd.DataFrame(by_size).T.rename_axis("rows")
 shrinkage = by_size.iloc[0] / by_size.iloc[-1]

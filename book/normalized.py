@@ -25,7 +25,14 @@ import numpy as np
 from scipy import stats
 
 from uqmethods import CrossConformal, MeanEnsemble, conformal_rank, metrics, plots
-from uqmethods.book import COLOURS, airfoil_summary, figure, plot_airfoil, record, start
+from uqmethods.book import (
+    COLOURS,
+    airfoil_summary,
+    figure,
+    plot_airfoil,
+    record,
+    start,
+)
 from uqmethods.datasets import (
     AIRFOIL_INPUTS,
     demo_distribution,
@@ -42,16 +49,27 @@ from uqmethods import SplitConformal
 
 X, y = make_demo(1000, random_state=rng)
 X_test, y_test = make_demo(500, random_state=rng)
-model = SplitConformal(conformity_score="normalized", random_state=seed, device=device).fit(X, y)
+model = SplitConformal(
+    conformity_score="normalized", random_state=seed, device=device
+).fit(X, y)
 lower, upper = model.predict_interval(X_test, alpha=0.1)
 
 # %% tags=["hide-input"]
 fig, ax = plt.subplots()
 plots.plot_band(
-    X_test, lower, upper, y=y_test, color=COLOURS["normalized"], label="90% interval", ax=ax
+    X_test,
+    lower,
+    upper,
+    y=y_test,
+    color=COLOURS["normalized"],
+    label="90% interval",
+    ax=ax,
 )
 plots.plot_band(
-    X_test, *model.predict_interval(X_test, alpha=0.5), color=COLOURS["normalized"], ax=ax
+    X_test,
+    *model.predict_interval(X_test, alpha=0.5),
+    color=COLOURS["normalized"],
+    ax=ax,
 )
 ax.collections[-1].set(alpha=0.6, label="50% interval")
 ax.set(xlabel="x", ylabel="y")
@@ -68,8 +86,10 @@ figure(
 r"""
 ```{admonition} In brief
 **Assumes** exchangeability, and a positive scale that was fixed without the calibration rows.
-**Guarantees** marginal coverage of at least $1 - \alpha$, however poor the scale. **Costs** one fit
-of a model that reports a standard deviation.
+
+**Guarantees** marginal coverage of at least $1 - \alpha$, however poor the scale.
+
+**Costs** one fit of a model that reports a standard deviation.
 ```
 
 ## Errors in units of a scale
@@ -122,7 +142,9 @@ def normalized_conformal(predict, floor, X_cal, y_cal, X_new, alpha):
 
 rows = model.calibration_rows_
 floor = 1e-6 * np.delete(y, rows).std()
-ours = normalized_conformal(model.estimator_.predict, floor, X[rows], y[rows], X_test, alpha=0.1)
+ours = normalized_conformal(
+    model.estimator_.predict, floor, X[rows], y[rows], X_test, alpha=0.1
+)
 assert np.allclose(ours, (lower, upper), rtol=0, atol=1e-12)
 
 # %% [markdown]
@@ -150,7 +172,12 @@ class TrueMean:
 grid = np.linspace(0.0025, 0.9975, 200)[:, None]
 truth = demo_distribution(grid)
 local, widths = {}, {}
-for name, power in {"true sd": 1, "constant": 0, "variance": 2, "1 / sd": -1}.items():
+for name, power in {
+    "true sd": 1,
+    "constant": 0,
+    "variance": 2,
+    "1 / sd": -1,
+}.items():
     wrapper = SplitConformal(TrueMean(power), "normalized")
     trials = [
         wrapper.calibrate(*make_demo(99, random_state=rng)).predict_interval(grid)
@@ -169,12 +196,19 @@ assert (
     and min(widths, key=lambda name: widths[name].mean()) == "true sd"
 )
 record(
-    left=local["variance"][:40].mean(), ratio=widths["variance"].mean() / widths["true sd"].mean()
+    left=local["variance"][:40].mean(),
+    ratio=widths["variance"].mean() / widths["true sd"].mean(),
 )
 fig, (left, right) = plt.subplots(1, 2, figsize=(7.2, 3.1))
 for name, style in zip(local, ["-", "--", "-.", ":"], strict=True):
     colour = COLOURS["split" if name == "constant" else "normalized"]
-    left.plot(grid, local[name], style, color=colour, label=f"{name} ({local[name].mean():.1%})")
+    left.plot(
+        grid,
+        local[name],
+        style,
+        color=colour,
+        label=f"{name} ({local[name].mean():.1%})",
+    )
     right.plot(grid, widths[name], style, color=colour)
 left.set(xlabel="x", ylabel="Coverage at x")
 left.legend(title="Scale (overall coverage)")
@@ -232,7 +266,10 @@ methods = {
         CrossConformal(None, "normalized", **settings),
         COLOURS["normalized"],
     ),
-    "split, deep ensemble": (SplitConformal(None, "normalized", **settings), COLOURS["ensemble"]),
+    "split, deep ensemble": (
+        SplitConformal(None, "normalized", **settings),
+        COLOURS["ensemble"],
+    ),
     "conformal ensemble": (
         SplitConformal(MeanEnsemble(), "normalized", **settings),
         COLOURS["neutral"],
@@ -246,11 +283,17 @@ for name, (method, colour) in methods.items():
 
 # %% tags=["hide-input"]
 summary = airfoil_summary(
-    new, bands, "normalized-airfoil", "90% intervals for the lift of 200 new sections."
+    new,
+    bands,
+    "normalized-airfoil",
+    "90% intervals for the lift of 200 new sections.",
 )
 best, flat = summary.loc["K-fold, deep ensemble"], summary.loc["constant width"]
 assert best["interval score"] < flat["interval score"] and best["coverage"] > 0.85
-record(gain=1 - best["interval score"] / flat["interval score"], worst=best["worst angles"])
+record(
+    gain=1 - best["interval score"] / flat["interval score"],
+    worst=best["worst angles"],
+)
 figure(
     plot_airfoil(new, bands),
     "normalized-airfoil",
@@ -274,13 +317,20 @@ is an accident of training.
 # %% tags=["hide-input"]
 ensemble = SplitConformal(MeanEnsemble(), "normalized", **settings).fit(X, y)
 X_many, y_many = make_demo(20_000, random_state=rng)
-scores = [metrics.interval_score(y_many, *m.predict_interval(X_many)) for m in (ensemble, model)]
+scores = [
+    metrics.interval_score(y_many, *m.predict_interval(X_many))
+    for m in (ensemble, model)
+]
 assert scores[0] > 1.05 * scores[1]
 record(loss=scores[0] / scores[1] - 1)
 
 fig, (left, right) = plt.subplots(1, 2, figsize=(7.2, 3.1))
 plots.plot_band(
-    X_test, *ensemble.predict_interval(X_test), y=y_test, color=COLOURS["neutral"], ax=left
+    X_test,
+    *ensemble.predict_interval(X_test),
+    y=y_test,
+    color=COLOURS["neutral"],
+    ax=left,
 )
 left.set(xlabel="x", ylabel="y", title="The conformal ensemble")
 right.plot(grid, truth.std(), "--", color="black", label="true noise")

@@ -60,17 +60,32 @@ assert growth > 2 and far > 20 * 2 * stats.norm.sf(4)
 record(rmse=rmse, growth=growth, far=1 / far, far_normal=1 / (2 * stats.norm.sf(4)))
 
 fig, (left, right) = plt.subplots(1, 2, sharey=True, width_ratios=[2, 1])
-left.plot(new["angle"] + rng.uniform(-0.3, 0.3, len(new)), error, ".", ms=1.5, color="0.35")
-left.axhspan(
-    -1.645 * rmse, 1.645 * rmse, color=COLOURS["split"], alpha=0.25, zorder=3, label="±1.645 RMSE"
+left.plot(
+    new["angle"] + rng.uniform(-0.3, 0.3, len(new)),
+    error,
+    ".",
+    ms=1.5,
+    color="0.35",
 )
-left.set(xlabel="Angle of attack (deg)", ylabel="True minus predicted lift coefficient")
+left.axhspan(
+    -1.645 * rmse,
+    1.645 * rmse,
+    color=COLOURS["split"],
+    alpha=0.25,
+    zorder=3,
+    label="±1.645 RMSE",
+)
+left.set(
+    xlabel="Angle of attack (deg)", ylabel="True minus predicted lift coefficient"
+)
 left.legend(loc="lower left")
 _, edges, _ = right.hist(
     error, 60, density=True, orientation="horizontal", color="0.6", label="errors"
 )
 grid = np.linspace(edges[0], edges[-1], 400)
-right.plot(stats.norm.pdf(grid, 0, rmse), grid, color=COLOURS["split"], label="normal law")
+right.plot(
+    stats.norm.pdf(grid, 0, rmse), grid, color=COLOURS["split"], label="normal law"
+)
 right.set(xscale="log", xlim=(1e-3, 100), xlabel="Density")
 right.legend(loc="lower right")
 figure(
@@ -145,15 +160,20 @@ for size in (30, 1000):
 
 # %% tags=["hide-input"]
 ignorance = {
-    size: metrics.rmse(np.tile(truth.mean(), 20), fit.ravel()) for size, fit in fits.items()
+    size: metrics.rmse(np.tile(truth.mean(), 20), fit.ravel())
+    for size, fit in fits.items()
 }
 assert ignorance[1000] < ignorance[30] / 3
 record(few=ignorance[30], many=ignorance[1000], noise=np.sqrt(truth.var().mean()))
 
 fig, axes = plt.subplots(1, 2, sharey=True)
 for ax, (size, fit) in zip(axes, fits.items(), strict=True):
-    plots.plot_band(x, *truth.interval(0.9), color=COLOURS["neutral"], label="90% of y", ax=ax)
-    ax.plot(x, fit.T, color=COLOURS["ensemble"], lw=0.6)[0].set_label("fitted means")
+    plots.plot_band(
+        x, *truth.interval(0.9), color=COLOURS["neutral"], label="90% of y", ax=ax
+    )
+    ax.plot(x, fit.T, color=COLOURS["ensemble"], lw=0.6)[0].set_label(
+        "fitted means"
+    )
     ax.set(title=f"{size:,} rows", xlabel="x")
 axes[0].set_ylabel("y")
 axes[1].legend()
@@ -212,7 +232,9 @@ def conditional_coverage(half_width):
 
 
 def sized_to_90(shape):
-    return shape * brentq(lambda c: conditional_coverage(c * shape).mean() - 0.9, 1e-6, 1e3)
+    return shape * brentq(
+        lambda c: conditional_coverage(c * shape).mean() - 0.9, 1e-6, 1e3
+    )
 
 
 half_widths = {
@@ -222,13 +244,23 @@ half_widths = {
 }
 
 # %% tags=["hide-input"]
-fig, axes = plt.subplots(2, 3, sharex=True, sharey="row", figsize=(7.2, 4), height_ratios=[3, 2])
+fig, axes = plt.subplots(
+    2, 3, sharex=True, sharey="row", figsize=(7.2, 4), height_ratios=[3, 2]
+)
 X_shown, y_shown = make_demo(200, random_state=rng)
 for (top, bottom), (name, half) in zip(axes.T, half_widths.items(), strict=True):
     assert abs(conditional_coverage(half).mean() - 0.9) < 0.005
-    centre, reach = demo_distribution(X_shown).mean(), np.interp(X_shown[:, 0], x, half)
+    centre, reach = (
+        demo_distribution(X_shown).mean(),
+        np.interp(X_shown[:, 0], x, half),
+    )
     plots.plot_band(
-        X_shown, centre - reach, centre + reach, y=y_shown, color=COLOURS["neutral"], ax=top
+        X_shown,
+        centre - reach,
+        centre + reach,
+        y=y_shown,
+        color=COLOURS["neutral"],
+        ax=top,
     )
     top.set_title(name.capitalize())
     bottom.plot(x, conditional_coverage(half), color="black")
@@ -326,7 +358,10 @@ assert metrics.coverage(new["cl"], *normal.interval(0.5)) > 0.6
 
 fig, (left, right) = plt.subplots(1, 2)
 plots.plot_calibration(
-    new["cl"], lambda alpha: normal.interval(1 - alpha), color=COLOURS["split"], ax=left
+    new["cl"],
+    lambda alpha: normal.interval(1 - alpha),
+    color=COLOURS["split"],
+    ax=left,
 )
 plots.plot_predictions(new["cl"], prediction, color=COLOURS["split"], ax=right)
 right.set(xlabel="True lift coefficient", ylabel="Predicted lift coefficient")

@@ -25,7 +25,15 @@ import pandas as pd
 from scipy import stats
 
 from uqmethods import conformal_rank, metrics, plots
-from uqmethods.book import COLOURS, airfoil_summary, figure, plot_airfoil, record, start, table
+from uqmethods.book import (
+    COLOURS,
+    airfoil_summary,
+    figure,
+    plot_airfoil,
+    record,
+    start,
+    table,
+)
 from uqmethods.datasets import (
     AIRFOIL_INPUTS,
     demo_distribution,
@@ -71,7 +79,10 @@ figure(
 r"""
 ```{admonition} In brief
 **Assumes** that the new point is exchangeable with the calibration rows, and that the model has not
-seen them. **Guarantees** marginal coverage of at least $1 - \alpha$, for any model and any noise.
+seen them.
+
+**Guarantees** marginal coverage of at least $1 - \alpha$, for any model and any noise.
+
 **Costs** one fit, and the rows that are held back.
 ```
 
@@ -143,7 +154,9 @@ def split_conformal(predict, X_cal, y_cal, X_new, alpha):
 
 
 rows = model.calibration_rows_
-ours = split_conformal(model.estimator_.predict, X[rows], y[rows], X_test, alpha=0.1)
+ours = split_conformal(
+    model.estimator_.predict, X[rows], y[rows], X_test, alpha=0.1
+)
 assert np.allclose(ours, (lower, upper), rtol=0, atol=1e-12)
 
 # %% [markdown]
@@ -171,9 +184,13 @@ coverages = {}
 for n in (19, 99, 999):
     half_widths = np.empty((1000, 1))
     for trial in range(1000):
-        fresh = SplitConformal(model.estimator_).calibrate(*make_demo(n, random_state=rng))
+        fresh = SplitConformal(model.estimator_).calibrate(
+            *make_demo(n, random_state=rng)
+        )
         half_widths[trial] = fresh.predict_interval(grid[:1]).upper - centre[0]
-    coverages[n] = (truth.cdf(centre + half_widths) - truth.cdf(centre - half_widths)).mean(axis=1)
+    coverages[n] = (
+        truth.cdf(centre + half_widths) - truth.cdf(centre - half_widths)
+    ).mean(axis=1)
 
 
 def beta_law(n):
@@ -188,7 +205,14 @@ for n, observed in coverages.items():
 fig, axes = plt.subplots(1, 3, sharex=True, figsize=(7.2, 2.7))
 shares = np.linspace(0.65, 1, 600)
 for ax, (n, observed) in zip(axes, coverages.items(), strict=True):
-    ax.hist(observed, 25, density=True, color=COLOURS["split"], alpha=0.5, label="observed")
+    ax.hist(
+        observed,
+        25,
+        density=True,
+        color=COLOURS["split"],
+        alpha=0.5,
+        label="observed",
+    )
     ax.plot(shares, beta_law(n).pdf(shares), color="black", lw=1, label="Beta law")
     ax.set(title=f"n = {n}", xlabel="Coverage", xlim=(0.65, 1))
 axes[0].set_ylabel("Density")
@@ -255,7 +279,10 @@ from sklearn.svm import SVR
 known, new = split_sections(load_airfoil(), 100, n_rows=2000, random_state=seed)
 pipeline = make_pipeline(StandardScaler(), SVR(epsilon=0.01))
 bands = {}
-for name, inner, colour in [("networks", None, "split"), ("support vectors", pipeline, "neutral")]:
+for name, inner, colour in [
+    ("networks", None, "split"),
+    ("support vectors", pipeline, "neutral"),
+]:
     wrapped = SplitConformal(inner, random_state=seed, device=device)
     wrapped.fit(known[AIRFOIL_INPUTS], known["cl"], groups=known["section"])
     bands[name] = wrapped.predict_interval(new[AIRFOIL_INPUTS]), COLOURS[colour]
@@ -301,8 +328,12 @@ fig, (left, right) = plt.subplots(1, 2, figsize=(7.2, 2.8))
 left.plot(grid, local, color=COLOURS["split"])
 left.axhline(0.9, color="0.4", ls=":", lw=1)
 left.set(xlabel="x", ylabel="Coverage at x")
-right.plot(grid, grid_upper - grid_lower, color=COLOURS["split"], label="split conformal")
-right.plot(grid, true_upper - true_lower, color="black", ls="--", label="true quantiles")
+right.plot(
+    grid, grid_upper - grid_lower, color=COLOURS["split"], label="split conformal"
+)
+right.plot(
+    grid, true_upper - true_lower, color="black", ls="--", label="true quantiles"
+)
 right.set(xlabel="x", ylabel="Width", ylim=(0, None))
 right.legend(loc="lower right")
 figure(

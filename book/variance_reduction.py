@@ -49,7 +49,9 @@ members, average = model.predict_members(grid), model.predict(grid)
 # %% tags=["hide-input"]
 truth = demo_distribution(grid).mean()
 fig, ax = plt.subplots()
-ax.plot(grid, members, color=COLOURS["ensemble"], lw=0.5, alpha=0.6)[0].set_label("members")
+ax.plot(grid, members, color=COLOURS["ensemble"], lw=0.5, alpha=0.6)[0].set_label(
+    "members"
+)
 ax.plot(grid, average, color=COLOURS["ensemble"], lw=2.5, label="their mean")
 ax.plot(grid, truth, "--", color="black", lw=1, label="true mean")
 ax.plot(X, y, ".", color="black")
@@ -67,9 +69,11 @@ figure(
 # %% [markdown]
 r"""
 ```{admonition} In brief
-**Assumes** only that members are averaged, and judged by squared error. **Guarantees** that the
-mean is no worse than the average member. **Costs** $M$ fits, for a gain that falls as $1/M$ towards
-a floor.
+**Assumes** only that members are averaged, and judged by squared error.
+
+**Guarantees** that the mean is no worse than the average member.
+
+**Costs** $M$ fits, for a gain that falls as $1/M$ towards a floor.
 ```
 
 ## Bias and variance
@@ -128,11 +132,15 @@ deviations = plain - plain.mean(axis=(0, 1))
 first, others = deviations[:, :4], deviations[:, 4:]
 # One estimate from each data set, averaged over the inputs.
 v = np.mean(first**2, axis=(1, 2))
-covariance = np.mean([first[:, a] * first[:, b] for a in range(4) for b in range(a)], axis=(0, 2))
+covariance = np.mean(
+    [first[:, a] * first[:, b] for a in range(4) for b in range(a)], axis=(0, 2)
+)
 
 sizes, observed = [1, 2, 4, 8, 16], []
 for M in sizes:
-    variance = np.mean(others.reshape(40, -1, M, len(grid)).mean(axis=2) ** 2, axis=(1, 2))
+    variance = np.mean(
+        others.reshape(40, -1, M, len(grid)).mean(axis=2) ** 2, axis=(1, 2)
+    )
     gap = variance - (covariance + (v - covariance) / M)
     assert abs(gap.mean()) < 4 * stats.sem(gap)
     observed.append(variance.mean())
@@ -149,9 +157,22 @@ ax.plot(
     lw=1,
     label="predicted from four other members",
 )
-ax.plot(sizes, 1e4 * np.array(observed), "o", color=COLOURS["ensemble"], label="observed")
-ax.axhline(1e4 * covariance.mean(), color="0.4", ls=":", lw=1, label="the floor, ρv")
-ax.set(xlabel="Members M", ylabel="Variance of the mean (×10⁻⁴)", ylim=(0, None), xticks=sizes)
+ax.plot(
+    sizes,
+    1e4 * np.array(observed),
+    "o",
+    color=COLOURS["ensemble"],
+    label="observed",
+)
+ax.axhline(
+    1e4 * covariance.mean(), color="0.4", ls=":", lw=1, label="the floor, ρv"
+)
+ax.set(
+    xlabel="Members M",
+    ylabel="Variance of the mean (×10⁻⁴)",
+    ylim=(0, None),
+    xticks=sizes,
+)
 ax.legend(loc="lower right")
 figure(
     fig,
@@ -170,7 +191,9 @@ observations.
 """
 
 # %%
-bagged = predictions([rng.choice(rows, 40) for rows in np.repeat(data_sets, 20, axis=0)])
+bagged = predictions(
+    [rng.choice(rows, 40) for rows in np.repeat(data_sets, 20, axis=0)]
+)
 law, rows = demo_distribution(grid), {}
 for name, fits in [("same rows", plain), ("bagging", bagged)]:
     for M in (1, 20):
@@ -188,7 +211,10 @@ for name, fits in [("same rows", plain), ("bagging", bagged)]:
 # %% tags=["hide-input"]
 parts = 1e4 * pd.DataFrame(rows).T.rename_axis("members")
 variance = parts["variance"].to_numpy()
-assert variance[2] > variance[0] and variance[3] / variance[2] < variance[1] / variance[0]
+assert (
+    variance[2] > variance[0]
+    and variance[3] / variance[2] < variance[1] / variance[0]
+)
 table(
     parts,
     "variance-parts",
@@ -232,7 +258,11 @@ assert np.allclose((mean - lift) ** 2, member_error - spread**2)
 
 # %% tags=["hide-input"]
 squares = pd.DataFrame(
-    {"average member": member_error, "ensemble": (mean - lift) ** 2, "spread": spread**2}
+    {
+        "average member": member_error,
+        "ensemble": (mean - lift) ** 2,
+        "spread": spread**2,
+    }
 )
 by_angle = np.sqrt(squares.groupby(new["angle"].to_numpy()).mean())
 covered = metrics.coverage(lift, mean - 1.645 * spread, mean + 1.645 * spread)
@@ -240,7 +270,10 @@ assert squares["spread"].mean() < squares["ensemble"].mean() and covered < 0.87
 record(gain=squares["spread"].mean() / member_error.mean(), covered=covered)
 fig, ax = plt.subplots(figsize=(7.2, 3))
 for name, style, colour in zip(
-    by_angle, ["--", "-", ":"], ["0.4", COLOURS["ensemble"], COLOURS["ensemble"]], strict=True
+    by_angle,
+    ["--", "-", ":"],
+    ["0.4", COLOURS["ensemble"], COLOURS["ensemble"]],
+    strict=True,
 ):
     ax.plot(
         by_angle[name],
@@ -249,7 +282,9 @@ for name, style, colour in zip(
         label=name if name == "spread" else f"error of the {name}",
     )
 ax.set(
-    xlabel="Angle of attack (deg)", ylabel="Root mean square, in lift coefficient", ylim=(0, None)
+    xlabel="Angle of attack (deg)",
+    ylabel="Root mean square, in lift coefficient",
+    ylim=(0, None),
 )
 ax.legend()
 figure(

@@ -45,8 +45,15 @@ def check_choice(value: Any, name: str, choices: Collection[str]) -> str:
     return value
 
 
+def _is_clean(values: Any, ndim: int) -> bool:
+    is_plain = type(values) is np.ndarray and values.dtype == np.float64 and values.ndim == ndim
+    return is_plain and values.size > 0 and bool(np.isfinite(values).all())
+
+
 def check_vector(values: Any, name: str, *, allow_infinite: bool = False) -> Floats:
     """Return float64 values of shape (n,), from that shape or (n, 1)."""
+    if _is_clean(values, 1):
+        return values
     try:
         vector = check_array(
             values, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, input_name=name
@@ -91,6 +98,10 @@ def check_training_data(estimator: BaseEstimator, X: Any, y: Any) -> tuple[Float
 
 def check_inputs(estimator: BaseEstimator, X: Any) -> Floats:
     check_is_fitted(estimator)
+    # A surrogate is called in loops, where the general check costs more than the prediction.
+    has_names = hasattr(estimator, "feature_names_in_")
+    if _is_clean(X, 2) and X.shape[1] == estimator.n_features_in_ and not has_names:
+        return X
     return validate_data(estimator, X, dtype=np.float64, reset=False)
 
 

@@ -60,7 +60,7 @@ def test_a_file_is_downloaded_once_and_again_if_damaged(server, tmp_path):
 
 def test_without_the_variable_the_users_cache_is_used(server, tmp_path, monkeypatch):
     monkeypatch.delenv("UQMETHODS_DATA")
-    monkeypatch.setattr(_download.pooch, "os_cache", lambda name: tmp_path / "cache" / name)
+    monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache" / name)
     assert _download.fetch("power.txt") == tmp_path / "cache/uqmethods/power.txt"
 
 

@@ -6,9 +6,9 @@ from scipy import special
 
 from uqmethods import CrossConformal, DeepEnsemble, MCDropout, metrics
 from uqmethods.datasets import demo_distribution, make_demo
+from uqmethods.neural._batches import Member, Schedule, dropout_masks
 from uqmethods.neural._losses import GaussianNLL
 from uqmethods.neural._network import backward, forward
-from uqmethods.neural._training import Member, Schedule, _dropout_masks
 from uqmethods.neural.ensemble import mixture_moments
 
 
@@ -76,7 +76,7 @@ def test_backward_with_masks_equals_autograd(rng):
 
 def test_training_drops_every_unit_at_its_members_rate(rng):
     members = [Member(np.arange(9), np.arange(0), rng, rate) for rate in (0.02, 0.3)]
-    steps = _dropout_masks(members, Schedule((1, 16, 1), 1000, 32, 0.01, 0), torch.device("cpu"))
+    steps = dropout_masks(members, Schedule((1, 16, 1), 1000, 32, 0.01, 0), torch.device("cpu"))
     masks = torch.cat([layers[0] for layers in steps], dim=2).double()
     assert_allclose((masks == 0).double().mean(dim=2), np.tile([[0.02], [0.3]], 16), rtol=0.25)
     assert_allclose(masks.mean(dim=2), 1, atol=0.03)

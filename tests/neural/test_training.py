@@ -4,9 +4,10 @@ import torch
 from numpy.testing import assert_allclose
 
 from uqmethods.neural import _training
+from uqmethods.neural._batches import Member, MemberData, Schedule
 from uqmethods.neural._losses import Pinball, SquaredError
 from uqmethods.neural._network import forward, initial_weights
-from uqmethods.neural._training import Member, Schedule, train
+from uqmethods.neural._training import train
 
 CPU = torch.device("cpu")
 NO_ROWS = np.empty(0, dtype=np.intp)
@@ -63,7 +64,7 @@ def test_how_members_are_batched_changes_nothing(table, monkeypatch):
 
 def test_each_epoch_visits_each_of_a_members_rows():
     table = torch.arange(40.0).repeat(2, 1).T.contiguous()
-    data = _training._MemberData(table, [member(range(24)), member(range(30, 40))], 24)
+    data = MemberData(table, [member(range(24)), member(range(30, 40))], 24)
     batches = data.minibatches(Schedule((1, 1), 30, 8, 0.01, 0))
     seen = torch.cat([targets[:, 0] for _, targets in batches], dim=1).numpy()
     assert (np.sort(seen[0].reshape(10, 24)) == np.arange(24)).all()
@@ -83,6 +84,30 @@ def test_a_stopped_member_is_a_snapshot(table):
     errors = (fitted - table[:, -1]).std(axis=1) / table[:, -1].std()
     assert errors[0] > 0.8
     assert errors[1] < 0.4
+
+
+def test_no_step_reads_a_value_back_or_copies_one_in(table):
+    """Either would make a GPU wait. Their number must not grow with the steps."""
+
+    def transfers(n_steps):
+        members = [Member(np.arange(90), np.arange(90, 120), np.random.default_rng(0), 0.1)]
+        with torch.profiler.profile(acc_events=True) as profile:
+            train(
+                table, members, SquaredError(), Schedule((3, 8, 1), n_steps, 8, 0.01, 0), CPU, False
+            )
+        waits = ("aten::item", "aten::nonzero", "aten::lift_fresh")
+        # The CPU's Adam kernel reads its own step count; the GPU's does not.
+        return sum(e.name in waits and e.cpu_parent is None for e in profile.events())
+
+    assert 0 < transfers(10) == transfers(100)
+
+
+def test_a_gpus_batch_follows_its_free_memory(monkeypatch):
+    schedule, sizes = Schedule((1, 16, 16, 3), 1, 32, 0.01, 0), []
+    for free in (1e9, 8e10):
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (int(free), 0))
+        sizes.append(_training._members_per_batch(schedule, torch.device("cuda")))
+    assert sizes[0] < 10_000 < sizes[1]
 
 
 def test_divergence_is_an_error(table):

@@ -5,7 +5,6 @@ from importlib.resources import files
 from pathlib import Path
 
 import pandas as pd
-import pooch
 
 CACHE_VARIABLE = "UQMETHODS_DATA"
 
@@ -19,6 +18,9 @@ def source_of(name: str) -> tuple[str, str]:
 
 def fetch(name: str) -> Path:
     """The path of a checked copy. It is downloaded if the cache lacks one."""
+    # In a notebook, importing pooch warns about progress bars. Only a download should pay that.
+    import pooch
+
     url, sha256 = source_of(name)
     folder = Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("uqmethods")).expanduser()
     try:

@@ -62,7 +62,7 @@ class Covariance:
     def __len__(self) -> int:
         return len(self.X)
 
-    def rows(self, rows: Tensor) -> Self:
+    def rows(self, rows: Tensor | slice) -> Self:
         return replace(self, X=self.X[rows], row_noise=self.row_noise[rows])
 
     def to(self, device: torch.device) -> Self:
@@ -115,4 +115,4 @@ def distance(first: Tensor, second: Tensor) -> Tensor:
 
 def work_blocks(points: Tensor, n_columns: int) -> list[slice]:
     """Blocks of rows that stay in a CPU's cache, or are large enough to keep a GPU busy."""
-    return row_blocks(len(points), max(1, n_columns // 64) if points.is_cuda else 8 * n_columns)
+    return row_blocks(len(points), max(1, n_columns // 64) if points.is_cuda else 32 * n_columns)

@@ -1,7 +1,7 @@
 """Choosing hyperparameters by marginal likelihood."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from scipy.optimize import minimize
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from uqmethods._base import Floats, Indices
@@ -19,6 +20,7 @@ SIGNAL_BOUNDS = (1e-6, 1e8)
 MAX_NOISE_RATIO = 1e6
 # Starting length scales, as shares of the typical distance between two rows.
 LADDER = (1, 0.3, 0.1, 0.03, 0.01)
+NEIGHBOURHOOD_ROWS, MAX_NEIGHBOURHOODS, MAX_REGROUPINGS = 300, 32, 4
 
 
 class Evidence(NamedTuple):
@@ -51,6 +53,14 @@ def cholesky_evidence(covariance: Covariance, y: Tensor) -> Evidence:
     # W is symmetric, and LAPACK returns it by columns.
     weights = torch.cholesky_inverse(factor).mT.addr_(a, a, beta=-1)
     return Evidence(value, float(a @ y), weights.__getitem__, weights.diagonal())
+
+
+def _neighbourhoods(covariance: Covariance) -> list[Tensor]:
+    """Sets of rows that lie close together: the leaves of a k-d tree."""
+    order = KDTree(covariance.points.cpu().numpy(), leafsize=NEIGHBOURHOOD_ROWS).indices
+    n_leaves = 2 ** math.ceil(math.log2(len(order) / NEIGHBOURHOOD_ROWS))
+    leaves = torch.tensor(order, device=covariance.X.device).tensor_split(n_leaves)
+    return list(leaves[:: max(1, n_leaves // MAX_NEIGHBOURHOODS)])
 
 
 @dataclass(frozen=True)
@@ -94,7 +104,28 @@ class Search:
         found = [
             replace(c, X=covariance.X, row_noise=covariance.row_noise) for c in (best, *others)
         ]
-        return found + self._guesses(covariance)
+        if len(y) <= 2 * NEIGHBOURHOOD_ROWS:
+            return found + self._guesses(covariance)
+
+        # In a large table, sets of close rows show the fine pattern, at a cost linear in n.
+        blocks = _neighbourhoods(self.reined(found[0]))
+
+        def local_likelihood(c: Covariance) -> float:
+            return sum(factorise(c.rows(block), y[block])[2] for block in blocks)
+
+        local_starts = [
+            max([found[0], *self._guesses(covariance)], key=local_likelihood),
+            *found[1:],
+        ]
+        local = [climb(self.reined(c), y=y, blocks=blocks)[1] for c in local_starts]
+        # Which rows are close depends on the length scales, so the two are settled in turns.
+        best = max(local, key=local_likelihood)
+        for _ in range(MAX_REGROUPINGS if len(blocks) > 4 else 0):
+            previous, best = best, climb(best, y=y, blocks=_neighbourhoods(best))[1]
+            local.append(best)
+            if best.lengths.min() > 0.8 * previous.lengths.min():
+                break
+        return found + local
 
     def reined(self, covariance: Covariance) -> Covariance:
         """An input that a sample found useless must stay where its slope can bring it back."""
@@ -120,20 +151,29 @@ class Search:
         y: Tensor,
         evidence_of: Callable[[Covariance, Tensor], Evidence],
         report_step: Callable[[], object],
+        blocks: Sequence[Tensor | slice] = (slice(None),),
         **options: Any,
     ) -> tuple[float, Covariance]:
-        """The best point that L-BFGS-B meets from ``start``, with its log likelihood."""
+        """The best point that L-BFGS-B meets from ``start``, with its log likelihood.
+
+        ``blocks`` are sets of rows to treat as independent of each other.
+        """
         best = -math.inf, start
 
         def objective(vector: Floats) -> tuple[float, Floats]:
             nonlocal best
             covariance = self._unpack(vector, start)
-            evidence = evidence_of(covariance, y)
-            if evidence.value > best[0]:
-                best = evidence.value, replace(covariance)
+            value, gradient, n_rows = 0.0, np.zeros_like(vector), 0
+            for block in blocks:
+                part = covariance.rows(block)
+                evidence = evidence_of(part, y[block])
+                value, n_rows = value + evidence.value, n_rows + len(part)
+                gradient += self._gradient(part, evidence)
+            if value > best[0]:
+                best = value, covariance
             report_step()
             # Per row, the first step has a sensible length whatever the size of the table.
-            return -evidence.value / len(y), -self._gradient(covariance, evidence) / len(y)
+            return -value / n_rows, -gradient / n_rows
 
         bounds = [LENGTH_BOUNDS] * self.n_lengths + [SIGNAL_BOUNDS] * self.free_signal
         bounds += [(self.least_noise_ratio, MAX_NOISE_RATIO)] * self.free_noise
@@ -141,6 +181,7 @@ class Search:
         values += [start.noise / start.signal] * self.free_noise
         if not values:
             return evidence_of(start, y).value, start
+        options["maxcor"] = 30  # A longer memory costs nothing here, and saves steps.
         first = np.log(np.clip(values, *np.transpose(bounds)))
         minimize(
             objective, first, jac=True, method="L-BFGS-B", bounds=np.log(bounds), options=options

@@ -15,7 +15,7 @@ from uqmethods.gp._model import GaussianProcess, free_bytes
 from uqmethods.gp._preconditioner import Pattern, Preconditioner
 from uqmethods.gp._search import Evidence, Search
 
-MAX_DEFAULT_RANK = 200
+SCREENING_RANK = 100
 # The most by which a latent variance may be too large, as a share. It is never too small.
 VARIANCE_TOLERANCE = 0.005
 
@@ -33,7 +33,8 @@ class BBMMGP(GaussianProcess):
     kernel, ard, length_scale, signal_variance, noise_variance, device, verbose
         As for :class:`~uqmethods.ExactGP`.
     preconditioner_rank
-        The number of pivots, at most half the rows. ``None`` takes a quarter, and at most 200.
+        The number of pivots, at most half the rows. ``None`` takes a quarter up to 200, and
+        then a tenth up to 1,000.
         The preconditioner also ties each row to up to 20 neighbours.
     n_probes
         Random vectors that estimate the log-determinant and its gradient.
@@ -98,7 +99,7 @@ class BBMMGP(GaussianProcess):
         check_fraction(self.tolerance, "tolerance")
         if self.memory is not None:
             check_positive(self.memory, "memory", allow_zero=True)
-        self._rank = min(n_rows // 4, MAX_DEFAULT_RANK)
+        self._rank = min(n_rows // 4, max(200, n_rows // 10), 1000)
         if self.preconditioner_rank is not None:
             self._rank = check_count(self.preconditioner_rank, "preconditioner_rank")
         self._rank = max(1, min(self._rank, n_rows // 2))
@@ -122,17 +123,20 @@ class BBMMGP(GaussianProcess):
         rng: np.random.Generator,
         report: Callable[[], object],
     ) -> Covariance:
-        pattern = Pattern.of(starts[0], self._rank)
-        start = search.reined(
-            max(starts, key=lambda c: Preconditioner(c, pattern).log_likelihood(y))
-        )
+        def rough_likelihood(start: Covariance) -> float:
+            pattern = Pattern.of(start, min(self._rank, SCREENING_RANK))
+            return Preconditioner(start, pattern).log_likelihood(y)
+
+        start = search.reined(max(starts, key=rough_likelihood))
         # With probes and pattern held fixed, the estimate is a smooth function to maximise.
         probes, pattern = self._probes(y, rng), Pattern.of(start, self._rank)
 
         def evidence_of(covariance: Covariance, y: Tensor) -> Evidence:
             return self._system(covariance, pattern).evidence(y, probes)
 
-        return search.maximise(start, y, evidence_of, report, ftol=0.02 / len(y), maxls=5)[1]
+        return search.maximise(
+            start, y, evidence_of, report, ftol=max(0.02 / len(y), 1e-4), maxls=5
+        )[1]
 
     def _condition(
         self, covariance: Covariance, y: Tensor, rng: np.random.Generator

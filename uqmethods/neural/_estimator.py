@@ -28,9 +28,11 @@ from uqmethods._validation import (
     check_training_data,
     groups_or_rows,
 )
+from uqmethods.neural._batches import Member, Schedule
+from uqmethods.neural._losses import Loss
 from uqmethods.neural._network import Weights, forward_in_blocks
 from uqmethods.neural._scaling import InputScaling
-from uqmethods.neural._training import Loss, Member, Schedule, train
+from uqmethods.neural._training import train
 
 MAX_VALIDATION_ROWS = 2000
 

@@ -1,9 +1,23 @@
-"""The loss of each kind of network, with its slope. See ``_training.Loss`` for the shapes."""
+"""The loss of each kind of network, with its slope."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import torch
 from torch import Tensor
+
+
+class Loss(Protocol):
+    """All that a method gives the trainer. Targets have shape (members, 1, rows)."""
+
+    @property
+    def n_outputs(self) -> int: ...
+
+    def value(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """The loss of each row, of shape (members, rows). Early stopping watches it."""
+
+    def slope(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """The derivative of each row's training loss in the outputs."""
 
 
 class SquaredError:

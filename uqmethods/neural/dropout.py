@@ -12,10 +12,10 @@ from torch import Tensor
 from uqmethods._base import Floats, Indices, Seed
 from uqmethods._distribution import NormalPredictor
 from uqmethods._validation import check_count, check_fraction, check_positive
+from uqmethods.neural._batches import Member
 from uqmethods.neural._estimator import NetworkRegressor
 from uqmethods.neural._losses import SquaredError
 from uqmethods.neural._network import forward_in_blocks
-from uqmethods.neural._training import Member
 
 # Enough held-out rows to fix the predictive sd to about 4%, from at most this many folds.
 HELD_OUT_ROWS, MAX_FOLDS = 300, 5

@@ -11,9 +11,9 @@ from torch import Tensor
 from uqmethods._base import Floats, Indices, Seed
 from uqmethods._distribution import NormalPredictor
 from uqmethods._validation import check_positive
+from uqmethods.neural._batches import Member
 from uqmethods.neural._estimator import NetworkRegressor
 from uqmethods.neural._losses import GaussianNLL, SquaredError
-from uqmethods.neural._training import Member
 
 NOISE_SCALES = np.geomspace(0.5, 8, 81)
 

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from uqmethods._base import Floats, Interval, Seed
 from uqmethods._validation import check_fraction
+from uqmethods.neural._batches import Member
 from uqmethods.neural._estimator import NetworkRegressor
 from uqmethods.neural._losses import Pinball
-from uqmethods.neural._training import Member
 
 STRETCHES = np.geomspace(1, 8, 43)
 

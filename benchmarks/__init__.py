@@ -1,0 +1,1 @@
+"""Timings. `make bench` runs them, and book/speed.py shows the stored results."""

@@ -1,0 +1,92 @@
+"""Measure the cases, and store each in benchmarks/results/DEVICE.csv as it finishes."""
+
+import argparse
+import multiprocessing
+import os
+import platform
+import re
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from benchmarks import peers, scale
+from benchmarks.case import measure
+from uqmethods._base import check_device
+
+LIBRARIES = ("torch", "gpytorch", "scikit-learn", "mapie", "uqregressors")
+
+
+def describe_run(device: str, jobs: int) -> dict[str, str]:
+    hardware, cpuinfo = platform.processor(), Path("/proc/cpuinfo")
+    if cpuinfo.exists() and (model := re.search(r"model name\s*: (.*)", cpuinfo.read_text())):
+        hardware = model[1]
+    if device != "cpu":
+        hardware = f"{torch.cuda.get_device_name(device)} with {hardware}"
+    commit = subprocess.check_output(["git", "describe", "--always", "--dirty"], text=True)
+    return {
+        "hardware": f"{hardware}, {os.cpu_count()} cores, {jobs} measurement(s) at a time",
+        "versions": ", ".join(f"{name} {version(name)}" for name in LIBRARIES),
+        "commit": commit.strip(),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--only", default="", help="a pattern for 'section name'; others are kept")
+    arguments = parser.parse_args()
+    device = arguments.device
+    path = Path(__file__).parent / "results" / f"{check_device(device).type}.csv"
+    every_case = [c for c in peers.CASES + scale.CASES if device != "cpu" or not c.cuda_only]
+    cases = [c for c in every_case if re.search(arguments.only, f"{c.section} {c.name}")]
+    if not cases:
+        sys.exit(f"No case matches {arguments.only!r}.")
+    run = describe_run(device, arguments.jobs)
+    stored = pd.read_csv(path).to_dict("records") if path.exists() else []
+    rows = {(row["section"], row["name"], row["side"]): row for row in stored}
+    order = [(c.section, c.name, side) for c in every_case for side in ("ours", "peer")]
+
+    # One thread on both sides. Each fresh process reads this as it loads its libraries.
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(arguments.jobs, context, max_tasks_per_child=1) as pool:
+        running = {
+            pool.submit(measure, prepare, device): (case, side)
+            for case in cases
+            for side, prepare in [("ours", case.prepare), ("peer", case.peer)]
+            if prepare
+        }
+        for finished in as_completed(running):
+            (case, side), result = running[finished], finished.result()
+            labels = {"section": case.section, "name": case.name, "side": side}
+            terms = {"peer": case.peer_name, "measure": case.measure, "target": case.target}
+            rows[case.section, case.name, side] = labels | result | terms | run
+            table = pd.DataFrame(rows[key] for key in order if key in rows)
+            table.to_csv(path, index=False, float_format="%.6g")
+            print(
+                *labels.values(),
+                *(f"{k}={v:.4g}" for k, v in result.items()),
+                sep=" | ",
+                flush=True,
+            )
+
+    def quality(case: peers.Case, side: str) -> float:
+        return rows[case.section, case.name, side]["quality"]
+
+    worse = [
+        c.name for c in cases if c.peer and not quality(c, "ours") <= quality(c, "peer") + c.slack
+    ]
+    if worse:
+        sys.exit(
+            f"The peer's result is better, so these timings do not compare: {', '.join(worse)}"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+"""The same work, done by this package and by a peer."""
+
+from functools import partial
+
+import gpytorch
+import numpy as np
+import torch
+from mapie.regression import CrossConformalRegressor
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import KFold
+from uqregressors.bayesian.deep_ens import DeepEnsembleRegressor
+from uqregressors.conformal.k_fold_cqr import KFoldCQR
+
+import uqmethods as uq
+from benchmarks.case import Case, Work
+from uqmethods import metrics
+from uqmethods.datasets import load_uci, make_demo, standard_splits
+
+# Neither side holds rows out, so both take the same steps.
+SHARED = {"epochs": 100, "batch_size": 32, "learning_rate": 0.01}
+OURS = SHARED | {"hidden_layer_sizes": (64, 64), "early_stopping": False, "random_state": 0}
+THEIRS = SHARED | {"hidden_sizes": [64, 64], "random_seed": 0}
+
+
+def first_split(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Training and test rows, standardised here so that no side pays for it or gains by it."""
+    X, y = (np.array(part) for part in load_uci(name)[:2])
+    training, test = standard_splits(len(y), 1)[0]
+    X, y = ((part - part[training].mean(axis=0)) / part[training].std(axis=0) for part in (X, y))
+    return X[training], y[training], X[test], y[test]
+
+
+def ensemble(n_members: int, ours: bool, device: str) -> Work:
+    X, y, X_test, y_test = first_split("concrete")
+    if ours:
+        model = uq.DeepEnsemble(n_members, **OURS, device=device)
+    else:
+        model = DeepEnsembleRegressor(n_estimators=n_members, **THEIRS, device=device)
+
+    def judge(_: object) -> float:
+        return metrics.rmse(y_test, model.predict(X_test) if ours else model.predict(X_test)[0])
+
+    return Work(lambda: model.fit(X, y), judge, repeats=3)
+
+
+def k_fold_cqr(ours: bool, device: str) -> Work:
+    X, y, X_test, y_test = first_split("concrete")
+    if ours:
+        network = uq.QuantileNetwork(n_estimators=1, **OURS, device=device)
+        model = uq.CrossConformal(network, "quantile", random_state=0)
+    else:
+        model = KFoldCQR(n_estimators=10, **THEIRS, device=device)
+
+    def judge(_: object) -> float:
+        bounds = model.predict_interval(X_test) if ours else model.predict(X_test)[1:]
+        return metrics.interval_score(y_test, *bounds)
+
+    return Work(lambda: model.fit(X, y), judge, repeats=3)
+
+
+def exact_gp(ours: bool, device: str) -> Work:
+    X, y, _, _ = first_split("concrete")
+    if ours:
+        model = uq.ExactGP("rbf", device=device)
+        return Work(lambda: model.fit(X, y), lambda m: -m.log_marginal_likelihood_, repeats=3)
+    peer = GaussianProcessRegressor(ConstantKernel() * RBF(np.ones(8)) + WhiteKernel(0.1))
+    return Work(lambda: peer.fit(X, y), lambda m: -m.log_marginal_likelihood_value_, repeats=3)
+
+
+def cv_plus(ours: bool, device: str) -> Work:
+    rng = np.random.default_rng(0)
+    X, X_test = rng.normal(size=(2, 10_000, 10))
+    y, folds = X.sum(axis=1) + rng.normal(size=10_000), KFold(10, shuffle=True, random_state=0)
+    model = uq.CrossConformal(Ridge(), cv=folds).fit(X, y)
+    if ours:
+        return Work(lambda: model.predict_interval(X_test), lambda _: 0, repeats=3)
+    peer = CrossConformalRegressor(Ridge(), confidence_level=0.9, cv=folds).fit_conformalize(X, y)
+    return Work(
+        lambda: peer.predict_interval(X_test)[1][:, :, 0].T,
+        # Negative, so that any difference between the bounds counts against us.
+        lambda bounds: -np.abs(bounds - model.predict_interval(X_test)).max(),
+        repeats=3,
+    )
+
+
+class StandardGP(gpytorch.models.ExactGP):
+    def __init__(self, X: torch.Tensor, y: torch.Tensor) -> None:
+        super().__init__(X, y, gpytorch.likelihoods.GaussianLikelihood())
+        self.mean = gpytorch.means.ConstantMean()
+        self.kernel = gpytorch.kernels.ScaleKernel(
+            gpytorch.kernels.RBFKernel(ard_num_dims=X.shape[1])
+        )
+
+    def forward(self, X: torch.Tensor) -> gpytorch.distributions.MultivariateNormal:
+        return gpytorch.distributions.MultivariateNormal(self.mean(X), self.kernel(X))
+
+
+def bbmm(name: str, ours: bool, device: str) -> Work:
+    X, y, X_test, y_test = first_split(name)
+
+    def with_gpytorch() -> tuple[np.ndarray, np.ndarray]:
+        torch.manual_seed(0)
+        inputs, targets, new = (
+            torch.tensor(a, dtype=torch.float32, device=device) for a in (X, y, X_test)
+        )
+        model = StandardGP(inputs, targets).to(device)
+        likelihood = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
+        optimiser = torch.optim.Adam(model.parameters(), lr=0.1)
+        for _ in range(50):
+            optimiser.zero_grad()
+            (-likelihood(model(inputs), targets)).backward()
+            optimiser.step()
+        with torch.no_grad():
+            law = model.eval().likelihood(model(new))
+            return law.mean.cpu().numpy(), law.stddev.cpu().numpy()
+
+    def with_ours() -> tuple[np.ndarray, np.ndarray]:
+        return uq.BBMMGP("rbf", device=device).fit(X, y).predict(X_test, return_std=True)
+
+    return Work(
+        with_ours if ours else with_gpytorch, lambda law: metrics.gaussian_nll(y_test, *law)
+    )
+
+
+def refits(batched: bool, device: str) -> Work:
+    """The networks of the CQR chapter. One at a time, only the first 100 are fitted."""
+    rng = np.random.default_rng(0)
+    X, y = make_demo(1000, random_state=rng)
+    subsets = [rng.permutation(1000)[:250] for _ in range(10_000)]
+    settings = {"hidden_layer_sizes": (16, 16), "epochs": 60, "learning_rate": 0.06}
+    network = uq.QuantileNetwork(
+        n_estimators=1, **settings, early_stopping=False, random_state=rng, device=device
+    )
+
+    def judge(fits: list[uq.QuantileNetwork]) -> float:
+        return float(
+            np.mean([metrics.interval_score(y, *fit.predict_interval(X)) for fit in fits[:100]])
+        )
+
+    if batched:
+        return Work(lambda: network.fit_subsets(X, y, subsets), judge)
+    return Work(
+        lambda: [network.fit_subsets(X, y, [s])[0] for s in subsets[:100]], judge, scale=100
+    )
+
+
+def versus(name: str, work: partial, peer: str, measure: str, slack: float, target: float) -> Case:
+    return Case(
+        "peers", name, partial(work, True), partial(work, False), peer, measure, slack, target
+    )
+
+
+CASES = [
+    versus("BBMMGP on power", partial(bbmm, "power"), "GPyTorch", "test NLL", 0, 5),
+    versus("Deep ensemble of 5", partial(ensemble, 5), "UQRegressors", "test RMSE", 0.02, 10),
+    versus("Deep ensemble of 20", partial(ensemble, 20), "UQRegressors", "test RMSE", 0.02, 20),
+    versus("K-fold CQR", partial(k_fold_cqr), "UQRegressors", "interval score", 0.1, 12),
+    versus(
+        "ExactGP on concrete", partial(exact_gp), "scikit-learn", "minus log likelihood", 0.01, 3
+    ),
+    versus("CV+ intervals", partial(cv_plus), "MAPIE", "minus gap between bounds", 1e-9, 30),
+    versus("10,000 refits", partial(refits), "one at a time", "interval score", 0.002, 15),
+    Case("large", "BBMMGP on protein, 41,157 rows", partial(bbmm, "protein", True), cuda_only=True),
+]
