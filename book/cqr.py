@@ -129,7 +129,10 @@ $$ (eq-pinball)
 Its slope in $q$ is $-\tau$ if $y > q$, and $1 - \tau$ if $y < q$. For continuous $y$, then,
 
 $$
-\frac{\partial}{\partial q}\,\mathbb{E}\left[\ell_\tau(y, q) \mid x\right] = -\tau\,\mathbb{P}(y > q \mid x) + (1 - \tau)\,\mathbb{P}(y < q \mid x) = \mathbb{P}(y < q \mid x) - \tau,
+\begin{aligned}
+\frac{\partial}{\partial q}\,\mathbb{E}\left[\ell_\tau(y, q) \mid x\right] &= -\tau\,\mathbb{P}(y > q \mid x) + (1 - \tau)\,\mathbb{P}(y < q \mid x) \\
+&= \mathbb{P}(y < q \mid x) - \tau,
+\end{aligned}
 $$ (eq-pinball-slope)
 
 which is zero at the true quantile. `QuantileNetwork` fits a lower and an upper curve,

@@ -262,8 +262,9 @@ figure(
 r"""
 The likelihood can have several peaks. Two bad ones explain everything as noise, or nothing.
 `ExactGP` therefore searches a sample of the rows from three starts, tries all four kernels unless
-you name one, and refines the best on all rows. An exact copy of a row looks like proof that there
-is no noise, so copies count once.
+you name one, and refines the best on all rows. On a large table it first improves that start on
+small sets of close rows. An exact copy of a row looks like proof that there is no noise, so copies
+count once.
 
 ## When the prior is right
 

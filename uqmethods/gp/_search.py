@@ -129,7 +129,7 @@ class Search:
 
     def reined(self, covariance: Covariance) -> Covariance:
         """An input that a sample found useless must stay where its slope can bring it back."""
-        lengths = np.minimum(covariance.lengths, 100 * covariance.lengths.min())
+        lengths = np.minimum(covariance.lengths, max(100 * covariance.lengths.min(), 10))
         return replace(covariance, lengths=lengths) if self.n_lengths else covariance
 
     def _guesses(self, covariance: Covariance) -> list[Covariance]:

@@ -16,6 +16,8 @@ from uqmethods.gp._preconditioner import Pattern, Preconditioner
 from uqmethods.gp._search import Evidence, Search
 
 SCREENING_RANK = 100
+# The search ends when a step gains less log likelihood than this for each row.
+LEAST_GAIN = 5e-4
 # The most by which a latent variance may be too large, as a share. It is never too small.
 VARIANCE_TOLERANCE = 0.005
 
@@ -34,7 +36,7 @@ class BBMMGP(GaussianProcess):
         As for :class:`~uqmethods.ExactGP`.
     preconditioner_rank
         The number of pivots, at most half the rows. ``None`` takes a quarter up to 200, and
-        then a tenth up to 1,000.
+        then a twentieth up to 1,000.
         The preconditioner also ties each row to up to 20 neighbours.
     n_probes
         Random vectors that estimate the log-determinant and its gradient.
@@ -99,7 +101,7 @@ class BBMMGP(GaussianProcess):
         check_fraction(self.tolerance, "tolerance")
         if self.memory is not None:
             check_positive(self.memory, "memory", allow_zero=True)
-        self._rank = min(n_rows // 4, max(200, n_rows // 10), 1000)
+        self._rank = min(n_rows // 4, max(200, n_rows // 20), 1000)
         if self.preconditioner_rank is not None:
             self._rank = check_count(self.preconditioner_rank, "preconditioner_rank")
         self._rank = max(1, min(self._rank, n_rows // 2))
@@ -134,9 +136,7 @@ class BBMMGP(GaussianProcess):
         def evidence_of(covariance: Covariance, y: Tensor) -> Evidence:
             return self._system(covariance, pattern).evidence(y, probes)
 
-        return search.maximise(
-            start, y, evidence_of, report, ftol=max(0.02 / len(y), 1e-4), maxls=5
-        )[1]
+        return search.maximise(start, y, evidence_of, report, ftol=LEAST_GAIN, maxls=5)[1]
 
     def _condition(
         self, covariance: Covariance, y: Tensor, rng: np.random.Generator
