@@ -26,6 +26,7 @@ sphinx:
   config:
     # MyST takes the footnotes of sphinxcontrib-bibtex for its own, and misses their definitions.
     suppress_warnings: [myst.footnote]
+    myst_footnote_transition: false
     autodoc_member_order: bysource
     autodoc_typehints: none
     napoleon_use_ivar: true

@@ -109,7 +109,7 @@ def run(source: Path, parameters: dict[str, Any], digest: str) -> float:
             language="python",
             progress_bar=False,
             request_save_on_cell_execute=False,
-            extra_arguments=["--log-level=ERROR"],
+            extra_arguments=["--log-level=CRITICAL"],  # Its shutdown is logged as an error.
         )
     except papermill.PapermillExecutionError as error:
         raise ChapterError(f"a cell failed; its output is in {working}\n{error}") from None
