@@ -175,7 +175,8 @@ class GaussianProcess(NormalPredictor, RegressorMixin, BaseEstimator):
                 model._fit(X[~held], y[~held], row_noise[~held], may_rescale=False)
             error += np.sum((y[held] - searching.predict(X[held])) ** 2)
             claimed += np.sum(claiming._mean_and_sd(X[held])[1] ** 2)
-        return max(1.0, error / claimed)
+        # A variance that is estimated from n errors gives Student's law, which is wider.
+        return max(1.0, error / claimed) * len(y) / (len(y) - 2)
 
     def _fixed_covariance(self, X: Floats, row_noise: Floats, device: torch.device) -> Covariance:
         """The user's hyperparameters in standard units, with ones for those that are free."""

@@ -100,7 +100,7 @@ class ExactGP(GaussianProcess):
         report: Callable[[], object],
     ) -> Covariance:
         start = search.reined(max(starts, key=lambda start: factorise(start, y)[2]))
-        return search.maximise(start, y, cholesky_evidence, report, ftol=1e-7, gtol=1e-6)[1]
+        return search.maximise(start, y, cholesky_evidence, report, ftol=2e-9, gtol=1e-6)[1]
 
     def _condition(
         self, covariance: Covariance, y: Tensor, rng: np.random.Generator
