@@ -29,7 +29,9 @@ sphinx:
     myst_footnote_transition: false
     autodoc_member_order: bysource
     autodoc_typehints: none
-    napoleon_use_ivar: true
+    napoleon_use_param: false
+    napoleon_attr_annotations: false
+    napoleon_custom_sections: [[Attributes, params_style]]
     bibtex_reference_style: author_year
     bibtex_default_style: plain
     # uqmethods.book writes figures and tables as MyST, so that they are numbered.

@@ -21,6 +21,10 @@ parts:
       - file: book/cv_plus
       - file: book/cqr
       - file: book/normalized
+  - caption: Practice
+    numbered: 1
+    chapters:
+      - file: book/speed
   - caption: Reference
     chapters:
       - file: book/api

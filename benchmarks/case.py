@@ -1,12 +1,11 @@
 """What a benchmark is, and how one is measured."""
 
-import io
+import logging
 import resource
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,13 +43,13 @@ class Case:
 
 def measure(prepare: Callable[[str], Work], device: str) -> dict[str, float]:
     """Run in a process of its own, since a process's peak memory never falls."""
+    logging.disable(logging.INFO)  # A peer logs as it trains.
     work = prepare(device)
     before = psutil.Process().memory_info().rss
     seconds = []
     for _ in range(work.repeats):
         started = time.perf_counter()
-        with redirect_stdout(io.StringIO()):  # A peer prints as it trains.
-            result = work.run()
+        result = work.run()
         if device != "cpu":
             torch.cuda.synchronize()
         seconds.append(time.perf_counter() - started)

@@ -1,6 +1,8 @@
 """The same work, done by this package and by a peer."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import gpytorch
 import numpy as np
@@ -18,50 +20,64 @@ from benchmarks.case import Case, Work
 from uqmethods import metrics
 from uqmethods.datasets import load_uci, make_demo, standard_splits
 
-# Neither side holds rows out, so both take the same steps.
+# The peer holds no rows out and has no weight decay, so neither do we.
 SHARED = {"epochs": 100, "batch_size": 32, "learning_rate": 0.01}
-OURS = SHARED | {"hidden_layer_sizes": (64, 64), "early_stopping": False, "random_state": 0}
+OURS = SHARED | {
+    "hidden_layer_sizes": (64, 64),
+    "early_stopping": False,
+    "weight_decay": 0,
+    "random_state": 0,
+}
 THEIRS = SHARED | {"hidden_sizes": [64, 64], "random_seed": 0}
 
 
-def first_split(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def split_of(name: str, number: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Training and test rows, standardised here so that no side pays for it or gains by it."""
     X, y = (np.array(part) for part in load_uci(name)[:2])
-    training, test = standard_splits(len(y), 1)[0]
+    training, test = standard_splits(len(y))[number]
     X, y = ((part - part[training].mean(axis=0)) / part[training].std(axis=0) for part in (X, y))
     return X[training], y[training], X[test], y[test]
 
 
-def ensemble(n_members: int, ours: bool, device: str) -> Work:
-    X, y, X_test, y_test = first_split("concrete")
-    if ours:
-        model = uq.DeepEnsemble(n_members, **OURS, device=device)
-    else:
-        model = DeepEnsembleRegressor(n_estimators=n_members, **THEIRS, device=device)
+def on_three_splits(make: Callable[[], Any], score: Callable[..., float]) -> Work:
+    """Each repeat takes another split of concrete, since 103 test rows decide little."""
+    splits, fitted = [split_of("concrete", number) for number in range(3)], []
 
     def judge(_: object) -> float:
-        return metrics.rmse(y_test, model.predict(X_test) if ours else model.predict(X_test)[0])
+        return float(
+            np.mean([score(m, *split[2:]) for m, split in zip(fitted, splits, strict=True)])
+        )
 
-    return Work(lambda: model.fit(X, y), judge, repeats=3)
+    return Work(lambda: fitted.append(make().fit(*splits[len(fitted)][:2])), judge, repeats=3)
+
+
+def ensemble(n_members: int, ours: bool, device: str) -> Work:
+    if ours:
+        return on_three_splits(
+            lambda: uq.DeepEnsemble(n_members, **OURS, device=device),
+            lambda model, X, y: metrics.rmse(y, model.predict(X)),
+        )
+    return on_three_splits(
+        lambda: DeepEnsembleRegressor(n_estimators=n_members, **THEIRS, device=device),
+        lambda model, X, y: metrics.rmse(y, model.predict(X)[0]),
+    )
 
 
 def k_fold_cqr(ours: bool, device: str) -> Work:
-    X, y, X_test, y_test = first_split("concrete")
     if ours:
         network = uq.QuantileNetwork(n_estimators=1, **OURS, device=device)
-        model = uq.CrossConformal(network, "quantile", random_state=0)
-    else:
-        model = KFoldCQR(n_estimators=10, **THEIRS, device=device)
-
-    def judge(_: object) -> float:
-        bounds = model.predict_interval(X_test) if ours else model.predict(X_test)[1:]
-        return metrics.interval_score(y_test, *bounds)
-
-    return Work(lambda: model.fit(X, y), judge, repeats=3)
+        return on_three_splits(
+            lambda: uq.CrossConformal(network, "quantile", random_state=0),
+            lambda model, X, y: metrics.interval_score(y, *model.predict_interval(X)),
+        )
+    return on_three_splits(
+        lambda: KFoldCQR(n_estimators=10, **THEIRS, device=device),
+        lambda model, X, y: metrics.interval_score(y, *model.predict(X)[1:]),
+    )
 
 
 def exact_gp(ours: bool, device: str) -> Work:
-    X, y, _, _ = first_split("concrete")
+    X, y, _, _ = split_of("concrete")
     if ours:
         model = uq.ExactGP("rbf", device=device)
         return Work(lambda: model.fit(X, y), lambda m: -m.log_marginal_likelihood_, repeats=3)
@@ -98,7 +114,7 @@ class StandardGP(gpytorch.models.ExactGP):
 
 
 def bbmm(name: str, ours: bool, device: str) -> Work:
-    X, y, X_test, y_test = first_split(name)
+    X, y, X_test, y_test = split_of(name)
 
     def with_gpytorch() -> tuple[np.ndarray, np.ndarray]:
         torch.manual_seed(0)

@@ -157,7 +157,7 @@ def conjugate_gradients(A, b, precondition, n_steps):
 
 
 def nystrom(K, noise, rank):
-    """A function that solves with P, by Woodbury's identity, and the factor L of K's part."""
+    """A solver for P = L L' + noise I, by Woodbury's identity, and L."""
     L = np.zeros((len(K), rank))
     for column in range(rank):
         unexplained = np.diag(K) - np.sum(L**2, axis=1)
@@ -232,7 +232,7 @@ figure(
 # %% [markdown]
 r"""
 In exact arithmetic CG finishes in $n$ steps. In floating point the directions lose their conjugacy,
-and after $n$ steps the residual in {numref}`fig-bbmm-convergence` is still {glue:text}`plain:.0e`.
+and after $n$ steps the residual in {numref}`fig-bbmm-convergence` is still {glue:text}`plain:.1g`.
 With 150 pivots it falls below $10^{-6}$ in {glue:text}`steps:.0f`. With its neighbours as well,
 `BBMMGP` takes {glue:text}`packaged:.0f`.
 

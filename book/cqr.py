@@ -208,7 +208,7 @@ times.
 
 # %%
 def resplit(scores, n_calibration):
-    """The test coverage of one random split: a point is covered if its score is low enough."""
+    """The coverage of one random split: the share of low enough test scores."""
     scores = rng.permutation(scores)
     threshold = conformal_threshold(scores[:n_calibration], alpha=0.1)
     return np.mean(scores[-500:] <= threshold)

@@ -148,7 +148,10 @@ For independent, identically distributed rows, equal folds, and a learner that i
 its rows,
 
 $$
-\mathbb{P}\left(y \in C(x)\right) \ge 1 - 2\alpha - \min\left\{ \frac{2(1 - 1/K)}{n/K + 1},\ \frac{1 - K/n}{K + 1} \right\} \ge 1 - 2\alpha - \sqrt{2/n}.
+\begin{aligned}
+\mathbb{P}\left(y \in C(x)\right) &\ge 1 - 2\alpha - \min\left\{ \frac{2(1 - 1/K)}{n/K + 1},\ \frac{1 - K/n}{K + 1} \right\} \\
+&\ge 1 - 2\alpha - \sqrt{2/n}.
+\end{aligned}
 $$ (eq-cv-bound)
 ````
 
@@ -189,9 +192,9 @@ def cv_plus(models, folds, X, y, X_new, alpha):
     centres = np.array([m.predict(X_new) for m in models])[folds]  # (n, new points)
     k = conformal_rank(n, alpha=alpha)
     j = n + 1 - k
-    return np.sort(centres - scores, axis=0)[j - 1], np.sort(
-        centres + scores, axis=0
-    )[k - 1]
+    lowers = np.sort(centres - scores, axis=0)
+    uppers = np.sort(centres + scores, axis=0)
+    return lowers[j - 1], uppers[k - 1]
 
 
 ours = cv_plus(model.estimators_, model.folds_, X, y, X_test, alpha=0.1)
@@ -292,9 +295,9 @@ figure(
 
 # %% [markdown]
 r"""
-In {numref}`fig-cv-stable`, CV+ sits near 90%, far above its bound. At 50 rows it is
-{glue:text}`saving:.0%` narrower than the split. CV-minmax pays for its caution in width, most of
-all when rows are few.
+In {numref}`fig-cv-stable`, CV+ averages about 90%, far above its bound, though with so few rows any
+one data set can be several points off. At 50 rows it is {glue:text}`saving:.0%` narrower than the
+split. CV-minmax pays for its caution in width, most of all when rows are few.
 
 ## An unstable learner
 
@@ -387,8 +390,8 @@ r"""
 ## Where it fails
 
 CV+ changes which rows calibrate, not what a score measures. In {numref}`fig-cv-airfoil` its width
-is still almost constant, and its coverage falls to {glue:text}`worst:.0%` at the worst angles. The
-[next chapter](cqr.ipynb) changes the score.
+grows only where the folds disagree, and its coverage falls to {glue:text}`worst:.0%` at the worst
+angles. The [next chapter](cqr.ipynb) changes the score.
 
 ## When to use it
 

@@ -119,7 +119,10 @@ and then drawing $y$ from its normal law, gives a mixture. By the law of total v
 are
 
 $$
-\hat f(x) = \frac{1}{M}\sum_m \hat f_m(x), \qquad \hat\sigma^2(x) = \underbrace{\frac{1}{M}\sum_m \hat\sigma_m^2(x)}_{\text{noise}} + \underbrace{\frac{1}{M}\sum_m \left(\hat f_m(x) - \hat f(x)\right)^2}_{\text{ignorance}}.
+\begin{aligned}
+\hat f(x) &= \frac{1}{M}\sum_m \hat f_m(x), \\
+\hat\sigma^2(x) &= \underbrace{\frac{1}{M}\sum_m \hat\sigma_m^2(x)}_{\text{noise}} + \underbrace{\frac{1}{M}\sum_m \left(\hat f_m(x) - \hat f(x)\right)^2}_{\text{ignorance}}.
+\end{aligned}
 $$ (eq-mixture)
 
 The prediction is the normal law with these moments.
@@ -138,7 +141,7 @@ We take the trained weights from the package, and redo the prediction. Then we c
 
 # %%
 def members(weights, noise_scale, X_new):
-    """Means and sds, one row for each member. The networks work in standardised units."""
+    """Means and sds, one row for each member. Networks use standardised units."""
     hidden = ((X_new - X.mean()) / X.std()).T
     for weight, bias in zip(weights[:-2:2], weights[1:-2:2], strict=True):
         z = weight @ hidden + bias
@@ -168,6 +171,11 @@ assert abs(squares.mean() - variance[-1]) < 4 * stats.sem(squares)
 # %% [markdown]
 r"""
 ## Noise and ignorance, inside and outside the data
+
+`predict_variance` returns the two parts of {eq}`eq-mixture`. They call for different remedies: more
+runs reduce ignorance, and only a better experiment reduces noise. In {numref}`fig-ensemble-parts`
+the rows hold the members together, and the learned noise follows the truth. Beyond the rows nothing
+holds them, so ignorance grows. The noise there is a guess.
 """
 
 # %% tags=["hide-input"]

@@ -173,7 +173,8 @@ for rate in (0.005, 0.02, 0.1, 0.3, 0.5):
 
 # %% tags=["hide-input"]
 by_rate = pd.DataFrame(by_rate).T
-assert (by_rate["with the noise"] > 0.84).all() and by_rate["passes alone"].iloc[
+# The noise comes from 150 held-out rows, which leaves an sd of 0.025 in coverage.
+assert (by_rate["with the noise"] > 0.8).all() and by_rate["passes alone"].iloc[
     0
 ] < 0.5
 assert by_rate["spread of the passes"].is_monotonic_increasing

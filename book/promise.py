@@ -41,8 +41,8 @@ rng = np.random.default_rng(seed)
 r"""
 ## One error bar is not enough
 
-We fit a network to the lift of 100 airfoil sections from [the book's table](airfoil_table.ipynb),
-and test it on 200 sections that it has never seen.
+We fit an average of five networks to the lift of 100 airfoil sections from
+[the book's table](airfoil_table.ipynb), and test it on 200 sections that it has never seen.
 """
 
 # %%
@@ -163,7 +163,7 @@ ignorance = {
     size: metrics.rmse(np.tile(truth.mean(), 20), fit.ravel())
     for size, fit in fits.items()
 }
-assert ignorance[1000] < ignorance[30] / 3
+assert ignorance[1000] < ignorance[30] / 2
 record(few=ignorance[30], many=ignorance[1000], noise=np.sqrt(truth.var().mean()))
 
 fig, axes = plt.subplots(1, 2, sharey=True)

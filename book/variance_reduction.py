@@ -122,7 +122,7 @@ small = MeanEnsemble(
 
 def predictions(subsets):
     """Of shape (data sets, members, inputs)."""
-    # Copies of a row form a group, so that early stopping never tests on a row that it trained on.
+    # Copies of a row form a group, so that early stopping keeps them together.
     fits = small.fit_subsets(X_all, y_all, subsets, groups=np.arange(len(y_all)))
     return np.reshape([fit.predict(grid) for fit in fits], (40, 20, -1))
 
@@ -136,7 +136,7 @@ covariance = np.mean(
     [first[:, a] * first[:, b] for a in range(4) for b in range(a)], axis=(0, 2)
 )
 
-sizes, observed = [1, 2, 4, 8, 16], []
+sizes, observed, margins = [1, 2, 4, 8, 16], [], []
 for M in sizes:
     variance = np.mean(
         others.reshape(40, -1, M, len(grid)).mean(axis=2) ** 2, axis=(1, 2)
@@ -144,6 +144,7 @@ for M in sizes:
     gap = variance - (covariance + (v - covariance) / M)
     assert abs(gap.mean()) < 4 * stats.sem(gap)
     observed.append(variance.mean())
+    margins.append(2 * stats.sem(gap))
 
 # %% tags=["hide-input"]
 rho = covariance.mean() / v.mean()
@@ -157,10 +158,11 @@ ax.plot(
     lw=1,
     label="predicted from four other members",
 )
-ax.plot(
+ax.errorbar(
     sizes,
     1e4 * np.array(observed),
-    "o",
+    1e4 * np.array(margins),
+    fmt="o",
     color=COLOURS["ensemble"],
     label="observed",
 )
@@ -177,7 +179,7 @@ ax.legend(loc="lower right")
 figure(
     fig,
     "variance-floor",
-    "The first few members bring most of the gain. Variance of an ensemble's estimate of f, over 40 toy data sets of 40 rows, averaged over x.",
+    "The first few members bring most of the gain. Variance of an ensemble's estimate of f, over 40 toy data sets of 40 rows, averaged over x. Bars are two standard errors of the gap to the prediction.",
 )
 
 # %% [markdown]

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from uqmethods import CrossConformal, MeanEnsemble, QuantileNetwork, _base
+from uqmethods import CrossConformal, MeanEnsemble, QuantileNetwork, _base, metrics
 from uqmethods.neural import _estimator
 
 MODELS = {
@@ -112,6 +112,23 @@ def test_folds_are_shuffled_equal_and_keep_groups_whole(data):
         assert (np.ptp(folds.reshape(20, 6), axis=1) == 0).all()
 
 
+def test_a_new_group_is_covered_only_if_groups_are_given(rng):
+    def draw(n_groups):
+        groups = np.repeat(np.arange(n_groups), rng.integers(2, 12, n_groups))
+        X, offsets = rng.normal(size=(n_groups, 2))[groups], rng.normal(size=n_groups)[groups]
+        return X, offsets + 0.2 * rng.normal(size=len(groups)), groups
+
+    coverages = []
+    for _ in range(60):
+        (X, y, groups), (X_new, y_new, new_groups) = draw(30), draw(60)
+        model = CrossConformal(DecisionTreeRegressor(), cv=5, random_state=rng)
+        bounds = [model.fit(X, y, given).predict_interval(X_new) for given in (groups, None)]
+        coverages.append([metrics.coverage(y_new, *b, groups=new_groups) for b in bounds])
+    grouped, ungrouped = np.mean(coverages, axis=0)
+    assert grouped > 0.88
+    assert ungrouped < 0.6
+
+
 def test_repeating_a_groups_rows_changes_no_weight(data):
     X, y = data
     rows = np.r_[np.arange(120), np.zeros(500, dtype=int)]
@@ -119,7 +136,7 @@ def test_repeating_a_groups_rows_changes_no_weight(data):
     bounds = []
     for chosen in (np.arange(120), rows):
         model = CrossConformal(tree, cv=4, random_state=0)
-        # Row 0 sits at the mean of every training set, so that its copies move no model.
+        # Every group's targets sum to zero, so copies of row 0 move no fold's mean.
         target = np.r_[0, 0, y[1:60], -y[1:60]]
         groups = np.r_[0, 60, 1:60, 1:60]
         bounds.append(model.fit(X[chosen], target[chosen], groups[chosen]).predict_interval(X))

@@ -118,5 +118,8 @@ class System:
         left = torch.column_stack([a, solved, whitened])
         right = torch.column_stack([a, -whitened, -solved])
         return Evidence(
-            value, data_fit, lambda rows: left[rows] @ right.T, (left * right).sum(dim=1)
+            value,
+            data_fit,
+            lambda rows: left[rows] @ right[: rows.stop].T,
+            (left * right).sum(dim=1),
         )

@@ -93,18 +93,30 @@ class Covariance:
         matrix.diagonal().add_(self.diagonal)
         return matrix
 
-    def length_slopes(self, weights: Callable[[slice], Tensor]) -> Tensor:
-        """tr(W dA) / 2 for the logarithm of each length scale; W is symmetric, and given by rows.
+    def lower_triangle(self) -> Tensor:
+        """A, right on and below its diagonal: all that a Cholesky factorisation reads."""
+        points, matrix = self.points, self.X.new_zeros(len(self), len(self))
+        for rows in work_blocks(points, len(self)):
+            block = correlation(self.kernel, distance(points[rows], points[: rows.stop]))
+            torch.mul(block, self.signal, out=matrix[rows, : rows.stop])
+        matrix.diagonal().add_(self.diagonal)
+        return matrix
 
+    def length_slopes(self, weights: Callable[[slice], Tensor]) -> Tensor:
+        """tr(W dA) / 2 for the logarithm of each length scale.
+
+        W is symmetric, so one triangle will do: ``weights(rows)`` is ``W[rows, :rows.stop]``.
         dA is the steepness times the squared difference in one input. Expanding that square
         turns the sum into matrix products, with no n x n x d array.
         """
         points = self.points
         total = points.new_zeros(points.shape[1])
         for rows in work_blocks(points, len(self)):
-            own = points[rows]
-            block = steepness(self.kernel, distance(own, points)).mul_(weights(rows))
-            total += block.sum(dim=1) @ own.square() - (own * (block @ points)).sum(dim=0)
+            own, others = points[rows], points[: rows.stop]
+            block = steepness(self.kernel, distance(own, others)).mul_(weights(rows))
+            block[:, rows.start :].tril_(-1)
+            total += block.sum(dim=1) @ own.square() + block.sum(dim=0) @ others.square()
+            total -= 2 * (own * (block @ others)).sum(dim=0)
         return self.signal * total
 
 
@@ -115,4 +127,4 @@ def distance(first: Tensor, second: Tensor) -> Tensor:
 
 def work_blocks(points: Tensor, n_columns: int) -> list[slice]:
     """Blocks of rows that stay in a CPU's cache, or are large enough to keep a GPU busy."""
-    return row_blocks(len(points), max(1, n_columns // 64) if points.is_cuda else 32 * n_columns)
+    return row_blocks(len(points), max(1, n_columns // 64) if points.is_cuda else 16 * n_columns)

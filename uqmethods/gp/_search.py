@@ -41,7 +41,7 @@ def log_likelihood(data_fit: float, log_determinant: float, n: int) -> float:
 
 def factorise(covariance: Covariance, y: Tensor) -> tuple[Tensor, Tensor, float]:
     """The factor of A, inverse(A) y and the likelihood: Rasmussen and Williams' algorithm 2.1."""
-    factor = torch.linalg.cholesky(covariance.matrix())
+    factor = torch.linalg.cholesky(covariance.lower_triangle())
     half = torch.linalg.solve_triangular(factor, y[:, None], upper=False)
     a = torch.linalg.solve_triangular(factor.mT, half, upper=True)[:, 0]
     log_determinant = 2 * float(factor.diagonal().log().sum())
@@ -52,7 +52,9 @@ def cholesky_evidence(covariance: Covariance, y: Tensor) -> Evidence:
     factor, a, value = factorise(covariance, y)
     # W is symmetric, and LAPACK returns it by columns.
     weights = torch.cholesky_inverse(factor).mT.addr_(a, a, beta=-1)
-    return Evidence(value, float(a @ y), weights.__getitem__, weights.diagonal())
+    return Evidence(
+        value, float(a @ y), lambda rows: weights[rows, : rows.stop], weights.diagonal()
+    )
 
 
 def _neighbourhoods(covariance: Covariance) -> list[Tensor]:
