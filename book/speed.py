@@ -107,15 +107,16 @@ peer_table(cpu, "speed-peers")
 # %% [markdown]
 r"""
 Each side runs in a fresh process with one thread. A time is the median of three runs, except that
-the two longest comparisons, BBMM and the refits, run once. On a shared machine, expect a ratio to
-move by a quarter between runs.
+the two longest comparisons, BBMM and the refits, run once. On a shared machine a ratio can move by
+a factor of two between runs; `JOBS=1` steadies it. `make bench` takes about 20 minutes, and
+downloads concrete and power.
 
 | Work | What both sides do | Why ours is faster |
 |---|---|---|
 | Deep ensembles | Fit members of 2 × 64 units to 927 rows of concrete, on three splits: 100 epochs, batches of 32, a learning rate of 0.01, no early stopping or weight decay. | The members are one set of stacked weights, and a step is about 30 tensor operations for all of them. |
 | K-fold CQR | Fit ten such networks, one for each fold. | The folds are members of one batch. |
 | 10,000 refits | Fit the small networks of the [CQR chapter](cqr.ipynb). One at a time, 100 are timed and the time is scaled up. | The same. |
-| ExactGP | Learn an RBF kernel with a length scale for each input, on concrete. The peer has one start. | The gradient needs no $n \times n \times d$ array, and the start comes from small sets of rows. |
+| ExactGP | Learn an RBF kernel with a length scale for each input, on concrete. The peer has one start; ours also pays for its search of small samples. | The gradient needs no $n \times n \times d$ array, and the start comes from small sets of rows. |
 | CV+ intervals | Predict 10,000 intervals from 10,000 rows, around ridge regression. | Bisection replaces sorting every row's proposals. |
 | BBMM | Learn that kernel on the 8,611 training rows of power, and predict 957 means and sds. The peer takes 50 Adam steps at a rate of 0.1, in float32, with default settings. | A better start, and a stronger preconditioner. |
 
