@@ -1,4 +1,4 @@
-"""Prediction intervals for regression. Every class is a scikit-learn estimator."""
+"""Prediction intervals for regression. Every model is a scikit-learn estimator."""
 
 from uqmethods._base import Interval
 from uqmethods._distribution import Variance

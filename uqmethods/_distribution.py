@@ -17,6 +17,12 @@ class Variance(NamedTuple):
     noise: Floats
 
 
+def deviance(errors: Floats, variances: Floats) -> Floats:
+    """Twice the normal NLL of the errors, less a constant, for each row of candidate variances."""
+    variances = variances + 1e-100  # A fixed noise of zero must not divide by zero.
+    return np.sum(np.log(variances) + errors**2 / variances, axis=-1)
+
+
 class NormalPredictor:
     _y_scaling: Scaling
 

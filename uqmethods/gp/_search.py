@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ MAX_NOISE_RATIO = 1e6
 # Starting length scales, as shares of the typical distance between two rows.
 LADDER = (1, 0.3, 0.1, 0.03, 0.01)
 NEIGHBOURHOOD_ROWS, MAX_NEIGHBOURHOODS, MAX_REGROUPINGS = 300, 32, 4
+
+Climb: TypeAlias = Callable[..., tuple[float, Covariance]]
 
 
 class Evidence(NamedTuple):
@@ -84,50 +86,48 @@ class Search:
     def explore(
         self, covariance: Covariance, y: Tensor, rows: Indices, report_step: Callable[[], object]
     ) -> list[Covariance]:
-        """Candidates from which to search all rows, found cheaply on a sample of them.
-
-        One start alone can end at "all noise" or at "no noise". And a sample can be too sparse
-        to show a fine pattern, so the plain guesses stay among the candidates.
-        """
-        sample = torch.tensor(rows, device=y.device)
+        """Candidates from which to search all rows, found at a cost that is linear in n."""
         climb = partial(
-            self.maximise,
-            y=y[sample],
-            evidence_of=cholesky_evidence,
-            report_step=report_step,
-            ftol=1e-5,
+            self.maximise, evidence_of=cholesky_evidence, report_step=report_step, ftol=1e-5
         )
-        guesses = self._guesses(covariance.rows(sample))[:3]
+        sample = torch.tensor(rows, device=y.device)
+        found = [
+            replace(c, X=covariance.X, row_noise=covariance.row_noise)
+            for c in self._search_sample(covariance.rows(sample), partial(climb, y=y[sample]))
+        ]
+        # A sample can be too sparse to show a fine pattern, so it never has the last word.
+        if len(y) <= 2 * NEIGHBOURHOOD_ROWS:
+            return found + self._guesses(covariance)
+        return found + self._search_neighbourhoods(found, y, partial(climb, y=y))
+
+    def _search_sample(self, sample: Covariance, climb: Climb) -> list[Covariance]:
+        """The best for each kernel. One start alone can end at "all noise" or at "no noise"."""
+        guesses = self._guesses(sample)[:3]
         (_, best), guess = max(((climb(g), g) for g in guesses), key=lambda pair: pair[0][0])
         # Another kernel keeps the inputs' relative importance. Its other values can lie far off.
         lengths = self.reined(best).lengths
         guess = replace(guess, lengths=lengths * min(1, guess.lengths.min() / lengths.min()))
-        others = [climb(replace(guess, kernel=name))[1] for name in self.other_kernels]
-        found = [
-            replace(c, X=covariance.X, row_noise=covariance.row_noise) for c in (best, *others)
-        ]
-        if len(y) <= 2 * NEIGHBOURHOOD_ROWS:
-            return found + self._guesses(covariance)
+        return [best, *(climb(replace(guess, kernel=name))[1] for name in self.other_kernels)]
 
-        # In a large table, sets of close rows show the fine pattern, at a cost linear in n.
+    def _search_neighbourhoods(
+        self, found: list[Covariance], y: Tensor, climb: Climb
+    ) -> list[Covariance]:
+        """Improve on what the sample gave, treating sets of close rows as independent."""
         blocks = _neighbourhoods(self.reined(found[0]))
 
         def local_likelihood(c: Covariance) -> float:
             return sum(factorise(c.rows(block), y[block])[2] for block in blocks)
 
-        local_starts = [
-            max([found[0], *self._guesses(covariance)], key=local_likelihood),
-            *found[1:],
-        ]
-        local = [climb(self.reined(c), y=y, blocks=blocks)[1] for c in local_starts]
+        first = max([found[0], *self._guesses(found[0])], key=local_likelihood)
+        local = [climb(self.reined(c), blocks=blocks)[1] for c in (first, *found[1:])]
         # Which rows are close depends on the length scales, so the two are settled in turns.
         best = max(local, key=local_likelihood)
         for _ in range(MAX_REGROUPINGS if len(blocks) > 4 else 0):
-            previous, best = best, climb(best, y=y, blocks=_neighbourhoods(best))[1]
+            previous, best = best, climb(best, blocks=_neighbourhoods(best))[1]
             local.append(best)
             if best.lengths.min() > 0.8 * previous.lengths.min():
                 break
-        return found + local
+        return local
 
     def reined(self, covariance: Covariance) -> Covariance:
         """An input that a sample found useless must stay where its slope can bring it back."""

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from uqmethods._base import Floats, Indices, Seed
-from uqmethods._distribution import NormalPredictor
+from uqmethods._distribution import NormalPredictor, deviance
 from uqmethods._validation import check_count, check_fraction, check_positive
 from uqmethods.neural._batches import Member
 from uqmethods.neural._estimator import NetworkRegressor
@@ -118,13 +118,12 @@ class MCDropout(NormalPredictor, NetworkRegressor):
             places = [i for i, member in enumerate(team) if member.dropout == rate]
             self.masks_ = [(draw >= rate) / (1 - rate) for draw in draws]
             nll = np.zeros(len(sds))
+            # In reverse, so that the member to keep is the one left in place.
             for i in reversed(places):
                 self.weights_ = [part[i : i + 1].copy() for part in trained]
                 for passes, y in self._validate(team[i], table):
-                    variance = passes[:, 0].var(axis=0) + sds[:, None] ** 2 + 1e-300
-                    nll += (np.log(variance) + (y - passes[:, 0].mean(axis=0)) ** 2 / variance).sum(
-                        1
-                    )
+                    spread = passes[:, 0].var(axis=0)
+                    nll += deviance(y - passes[:, 0].mean(axis=0), spread + sds[:, None] ** 2)
             # With no row to spare, claim no more than the spread of y itself.
             sd = sds[nll.argmin()] if nll.any() or len(sds) == 1 else 1.0
             candidates.append((nll.min(), rate, sd, self.weights_, self.masks_))

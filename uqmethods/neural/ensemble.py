@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from uqmethods._base import Floats, Indices, Seed
-from uqmethods._distribution import NormalPredictor
+from uqmethods._distribution import NormalPredictor, deviance
 from uqmethods._validation import check_positive
 from uqmethods.neural._batches import Member
 from uqmethods.neural._estimator import NetworkRegressor
@@ -137,7 +137,7 @@ class DeepEnsemble(NormalPredictor, NetworkRegressor):
                 sd = GaussianNLL.sd(torch.from_numpy(outputs[i, 1])).numpy()
                 # A single member also errs by the members' spread, which is no noise.
                 variance = (NOISE_SCALES[:, None] * sd) ** 2 + outputs[:, 0].var(axis=0)
-                nll += (np.log(variance) + (y - outputs[i, 0]) ** 2 / variance).sum(axis=1)
+                nll += deviance(y - outputs[i, 0], variance)
         self.noise_scale_ = float(NOISE_SCALES[nll.argmin()]) if nll.any() else 1.0
 
     def _moments(self, X: ArrayLike) -> Floats:
