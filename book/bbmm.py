@@ -507,8 +507,9 @@ networks, whose cost is linear in $n$.
 
 ## When to use it
 
-Use `BBMMGP` when `ExactGP` no longer fits in memory, and otherwise use `ExactGP`. On a GPU, rerun
-{numref}`fig-bbmm-cost` to see which is faster.
+Use `BBMMGP` when `ExactGP` no longer fits in memory, or its [search takes too long](speed.ipynb)
+and you need few variances. Otherwise use `ExactGP`. On a GPU, rerun {numref}`fig-bbmm-cost` to see
+which is faster.
 
 ## Exercises
 

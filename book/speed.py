@@ -108,8 +108,8 @@ peer_table(cpu, "speed-peers")
 r"""
 Each side runs in a fresh process with one thread. A time is the median of three runs, except that
 the two longest comparisons, BBMM and the refits, run once. On a shared machine a ratio can move by
-a factor of two between runs; `JOBS=1` steadies it. `make bench` takes about 20 minutes, and
-downloads concrete and power.
+a factor of two between runs; with `JOBS=1` the measurements at least do not compete with each
+other. `make bench` takes about 20 minutes, and downloads concrete and power.
 
 | Work | What both sides do | Why ours is faster |
 |---|---|---|
@@ -174,8 +174,10 @@ assert section(cpu, "large")["peak_mb"].max() < 2000
 # %% [markdown]
 r"""
 A network's time grows no faster than its rows, because larger tables get fewer passes.
-`CrossConformal` costs about ten fits. At 20,000 rows the kernel matrix alone would take 3.2 GB, so
-`BBMMGP` recomputes it in blocks; that keeps every case of {numref}`tab-speed-large` under 2 GB.
+`CrossConformal` costs up to ten fits. `BBMMGP` ends its search for hyperparameters much sooner than
+`ExactGP`, which is why it can fit faster although [each of its steps is slower](bbmm.ipynb). At
+20,000 rows the kernel matrix alone would take 3.2 GB, so `BBMMGP` recomputes it in blocks; that
+keeps every case of {numref}`tab-speed-large` under 2 GB.
 
 ## Inside a loop
 """
