@@ -336,7 +336,8 @@ figure(
 # %% [markdown]
 r"""
 `BBMMGP` averages 16 probes, and holds them fixed during the search, so that it climbs one smooth
-function.
+function. It finds the start of that climb by Cholesky factors of small sets of rows: at most 500,
+and never more than half the table.
 
 ## Variances need care
 
@@ -485,7 +486,7 @@ for ax, column in zip(axes, timings, strict=True):
     ax.set_xticks(ratio.index, ratio.index)
     ax.minorticks_off()
 axes[0].set_ylabel("Seconds")
-axes[0].legend()
+axes[0].legend(loc="upper left")
 figure(
     fig,
     "bbmm-cost",
