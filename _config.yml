@@ -26,6 +26,7 @@ latex:
 sphinx:
   local_extensions:
     citable: tools
+    tidy: tools
   extra_extensions:
     - sphinx.ext.autodoc
     - sphinx.ext.napoleon

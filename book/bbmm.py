@@ -91,8 +91,8 @@ r"""
 ```{admonition} In brief
 **Assumes** what the [exact GP](gaussian_processes.ipynb) assumes.
 
-**Guarantees** that GP's mean and sd at equal hyperparameters, to a checked tolerance; the
-likelihood is a random estimate, and is not checked.
+**Guarantees** the same mean and sd as the exact GP at equal hyperparameters, to a checked
+tolerance; the likelihood is a random estimate, and is not checked.
 
 **Costs** $O(T n^2)$ for each right-hand side, with $T$ iterations. Every predicted variance is one
 more right-hand side.
@@ -121,20 +121,29 @@ where $c$ is the ratio of the largest eigenvalue to the smallest. For a kernel m
 approach $n\sigma_f^2/\sigma^2$, so low noise makes CG slow.
 
 A **preconditioner** $\mathbf{P} \approx \mathbf{A}$ that is easy to solve with replaces $c$ by the
-ratio for $\mathbf{P}^{-1}\mathbf{A}$. A kernel matrix has few large eigenvalues, so a few of its
-columns, the *pivots* $Z$, capture them:
+ratio for $\mathbf{P}^{-1}\mathbf{A}$. A smooth kernel's eigenvalues fall quickly, so some of its
+columns, the *pivots* $Z$, capture those that exceed the noise. The lower the noise, the more pivots
+are needed:
 
 $$
 \mathbf{P} = \mathbf{K}_{XZ}\,\mathbf{K}_{ZZ}^{-1}\,\mathbf{K}_{ZX} + \sigma^2\mathbf{I}.
 $$ (eq-nystrom)
 
-Here $\mathbf{K}_{XZ}$ holds those columns, and $\mathbf{K}_{ZZ}$ the kernel among the pivots. Each
-pivot is the row that the earlier ones explain least. What the pivots leave unexplained is local. So
-`BBMMGP` goes one step beyond {eq}`eq-nystrom`: it replaces $\sigma^2\mathbf{I}$ by an approximation
-of that whole remainder, in which each row depends on 20 near neighbours. That matters most for
-rough kernels with little noise.
+Here $\mathbf{K}_{XZ}$ holds those columns at all training inputs $X$, and $\mathbf{K}_{ZZ}$ the
+kernel among the pivots. Each pivot is the row that the earlier ones explain least. What the pivots
+leave unexplained is local. So `BBMMGP` goes one step beyond {eq}`eq-nystrom`: it replaces
+$\sigma^2\mathbf{I}$ by an approximation of that whole remainder, in which each row depends on 20
+near neighbours. That matters most for rough kernels with little noise.
 
 ## From scratch
+
+A Cholesky factorisation that stops after the pivots gives a thin matrix $\mathbf{F}$, with
+$\mathbf{P} = \mathbf{F}\mathbf{F}^\mathsf{T} + \sigma^2\mathbf{I}$. By Woodbury's identity, a solve
+with $\mathbf{P}$ then needs only a small one:
+
+$$
+\mathbf{P}^{-1}\mathbf{r} = \frac{1}{\sigma^2}\left(\mathbf{r} - \mathbf{F}\,(\mathbf{F}^\mathsf{T}\mathbf{F} + \sigma^2\mathbf{I})^{-1}\,\mathbf{F}^\mathsf{T}\mathbf{r}\right).
+$$ (eq-woodbury)
 """
 
 
@@ -158,14 +167,14 @@ def conjugate_gradients(A, b, precondition, n_steps):
 
 
 def nystrom(K, noise, rank):
-    """A solver for P = L L' + noise I, by Woodbury's identity, and L."""
-    L = np.zeros((len(K), rank))
+    """A solver for P = F F' + noise I, by Woodbury's identity, and F."""
+    F = np.zeros((len(K), rank))
     for column in range(rank):
-        unexplained = np.diag(K) - np.sum(L**2, axis=1)
+        unexplained = np.diag(K) - np.sum(F**2, axis=1)
         pivot = unexplained.argmax()
-        L[:, column] = (K[:, pivot] - L @ L[pivot]) / np.sqrt(unexplained[pivot])
-    inner = np.linalg.solve(L.T @ L + noise * np.eye(rank), L.T)
-    return (lambda r: (r - L @ (inner @ r)) / noise), L
+        F[:, column] = (K[:, pivot] - F @ F[pivot]) / np.sqrt(unexplained[pivot])
+    inner = np.linalg.solve(F.T @ F + noise * np.eye(rank), F.T)
+    return (lambda r: (r - F @ (inner @ r)) / noise), F
 
 
 # %% [markdown]
@@ -243,18 +252,20 @@ If a random **probe** $\mathbf{z}$ has independent entries $\pm 1$, then
 $\mathbb{E}[\mathbf{z}\mathbf{z}^\mathsf{T}] = \mathbf{I}$, and
 $\mathbb{E}[\mathbf{z}^\mathsf{T}\mathbf{B}\mathbf{z}] = \operatorname{tr}\mathbf{B}$ for any
 matrix. The logarithm or the root of a symmetric matrix keeps its eigenvectors, and acts on its
-eigenvalues. So a log-determinant is the trace of a logarithm, and
+eigenvalues. So a log-determinant is the trace of a logarithm. With $\mathbf{B}$ as below,
+$|\mathbf{A}| = |\mathbf{P}|\,|\mathbf{B}|$, and
 
 $$
 \log|\mathbf{A}| = \log|\mathbf{P}| + \mathbb{E}\left[\mathbf{z}^\mathsf{T} \log(\mathbf{B})\,\mathbf{z}\right], \qquad \mathbf{B} = \mathbf{P}^{-1/2}\mathbf{A}\mathbf{P}^{-1/2}.
 $$ (eq-hutchinson)
 
 The first term is cheap and exact. For the second, run preconditioned CG on
-$\mathbf{P}^{1/2}\mathbf{z}$. Its coefficients fill a $T \times T$ tridiagonal matrix $\mathbf{H}$,
-which is $\mathbf{B}$ as seen from the space that CG has explored (the Lanczos process). With $a_t$
-and $g_t$ for `step` and `turn` in the code above, its diagonal holds $1/a_t + g_{t-1}/a_{t-1}$,
-where the first entry has no second term, and the entries beside it are $\sqrt{g_t}/a_t$. The first
-axis of that space is $\mathbf{z}$ itself, of squared length $n$, so
+$\mathbf{P}^{1/2}\mathbf{z}$, which is plain CG on $\mathbf{B}$ with the right-hand side
+$\mathbf{z}$. Its coefficients fill a $T \times T$ tridiagonal matrix $\mathbf{H}$, which is
+$\mathbf{B}$ as seen from the space that CG has explored (the Lanczos process). With $a_t$ and $g_t$
+for `step` and `turn` in the code above, its diagonal holds $1/a_t + g_{t-1}/a_{t-1}$, where the
+first entry has no second term, and the entries beside it are $\sqrt{g_t}/a_t$. The first axis of
+that space is $\mathbf{z}/\sqrt{n}$, so
 
 $$
 \mathbf{z}^\mathsf{T} \log(\mathbf{B})\,\mathbf{z} \approx n \left[\log \mathbf{H}\right]_{11}.
@@ -274,9 +285,9 @@ from scipy.linalg import eigh_tridiagonal
 
 def log_determinant(rank, n_probes, iterations):
     """One estimate for each probe and each number of iterations."""
-    precondition, L = nystrom(K, noise, rank)
-    # The package gets these two from L alone. Here brevity matters more.
-    values, vectors = np.linalg.eigh(L @ L.T + noise * np.eye(600))
+    precondition, F = nystrom(K, noise, rank)
+    # The package gets these two from F alone. Here brevity matters more.
+    values, vectors = np.linalg.eigh(F @ F.T + noise * np.eye(600))
     root, known_part = (vectors * np.sqrt(values)) @ vectors.T, np.log(values).sum()
     estimates = np.empty((n_probes, len(iterations)))
     for probe in range(n_probes):
@@ -356,8 +367,8 @@ $$ (eq-bbmm-variance)
 We drop the last term. It is never negative, so the variance is never too small. And since no
 eigenvalue of $\mathbf{A}$ is below $\sigma^2$, the term is at most $\|\mathbf{r}\|^2/\sigma^2$,
 which we can compute. `BBMMGP` iterates until that is below 0.5% of the variance of $f$, for every
-new input separately. GPyTorch's own defaults stop on a looser average, and use no preconditioner at
-this size:
+new input separately. GPyTorch's own defaults stop on a looser average, and between 800 and 2,000
+rows run CG with no preconditioner. {numref}`tab-bbmm-variances` shows the result.
 """
 
 # %% tags=["hide-input"]
@@ -451,7 +462,7 @@ assert (
 
 # %% [markdown]
 r"""
-## Where it overtakes Cholesky, and where it fails
+## What it costs, and where it fails
 
 We time a fit at fixed hyperparameters on more and more rows of the airfoil table, and then 100
 variances.
@@ -474,6 +485,7 @@ for n in (500, 1000, 2000, 4000):
         }
 timings = pd.DataFrame(timings).T
 ratio = timings["Fit"]["BBMM"] / timings["Fit"]["Cholesky"]
+slower = timings["100 variances"]["BBMM"] / timings["100 variances"]["Cholesky"]
 verdict = (
     f"BBMM first fits faster at {ratio.lt(1).idxmax():,} rows"
     if ratio.min() < 1
@@ -494,16 +506,17 @@ figure(
     fig,
     "bbmm-cost",
     f"""On the device that built this page ({device}), {verdict}. At that largest size its fit takes
-    {ratio.iloc[-1]:.1f} times as long. Single timings at fixed hyperparameters, on random rows of
-    the airfoil table.""",
+    {ratio.iloc[-1]:.1f} times as long, and its variances {slower.iloc[-1]:.0f} times. Single
+    timings at fixed hyperparameters, on random rows of the airfoil table.""",
 )
 
 # %% [markdown]
 r"""
 A Cholesky factor costs $n^3/3$ operations, and BBMM about $2 T n^2$ for each of 17 columns. By
 count, BBMM wins only when $n$ exceeds about $100\,T$. A factor also makes every later variance
-cheap, whereas CG must start again for each. BBMM's gains are memory that is linear in $n$, and work
-that suits a GPU.
+cheap, whereas CG must start again for each. BBMM's gain is memory: once the matrix would pass
+`memory` bytes, 1 GB on a CPU, it is recomputed in blocks. `BBMMGP` also ends its search much sooner
+than `ExactGP`, so [a whole fit](speed.ipynb) can be quicker.
 
 When `max_iter` is not enough, `BBMMGP` raises `ConvergenceError` rather than return a wrong band.
 And being the same model, it shares the exact GP's single noise level. The next chapters turn to
@@ -511,9 +524,8 @@ networks, whose cost is linear in $n$.
 
 ## When to use it
 
-Use `BBMMGP` when `ExactGP` no longer fits in memory, or its [search takes too long](speed.ipynb)
-and you need few variances. Otherwise use `ExactGP`. On a GPU, rerun {numref}`fig-bbmm-cost` to see
-which is faster.
+Use `BBMMGP` when `ExactGP` no longer fits in memory, or its search takes too long and you need few
+variances. Otherwise use `ExactGP`. On a GPU, rerun {numref}`fig-bbmm-cost` to see which is faster.
 
 ## Exercises
 

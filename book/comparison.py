@@ -14,7 +14,7 @@ r"""
 
 We ran every method of this book with its defaults, beside four from other libraries, on the same
 splits of ten data sets. This page draws on the **stored results** of that study, which takes about
-two hours: it downloads nothing, and repeats only a slice, as a check. In a hurry, go to
+three processor-hours: it downloads nothing, and repeats only a slice, as a check. In a hurry, go to
 [the guide](#guide).
 """
 
@@ -24,7 +24,6 @@ seed = 0
 
 # %% tags=["hide-input"]
 import sys
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -35,15 +34,7 @@ from uqmethods.book import figure, record, say, start, style, table
 
 start(device, seed)
 # The study lives beside the chapters, so this notebook needs a clone of the repository.
-sys.path.append(
-    str(
-        next(
-            p
-            for p in [Path.cwd(), *Path.cwd().parents]
-            if (p / "book/study").is_dir()
-        )
-    )
-)
+sys.path += [".", ".."]
 from book.study import plan, store
 from book.study.run import run
 from book.study.summaries import paired_ratio, provenance
@@ -109,7 +100,7 @@ figure(
     "study-ranking",
     """Networks that learn their own scale give the best intervals. Each point is one of seven data
     sets of 300 to 1,600 rows (all but tunnel-sections): a method's mean 90% interval score for y,
-    over that of the best of four peers on the same splits. Bars are medians. """,
+    over that of the best of four peers on the same splits. Bars are medians.""",
 )
 
 # %% [markdown]
@@ -380,7 +371,7 @@ beliefs = {
 sizes = {
     "50, 100": [50, 100],
     "200, 400": [200, 400],
-    "800 and up": [800, 1000, 3000],
+    "800+": [800, 1000, 3000],
 }
 tested = {}
 for data in plan.CURVES:
@@ -395,7 +386,7 @@ for data in plan.CURVES:
             if second in values:
                 logs = values[first] - values[second]
                 tested[belief, f"{data} {label}"] = np.exp(logs.mean()), logs.sem()
-ratio, error = (pd.Series(tested).str[i].unstack() for i in (0, 1))
+ratio, error = (pd.Series(tested).str[i].unstack(sort=False) for i in (0, 1))
 few = ["airfoil 50, 100", "concrete 50, 100"]
 assert (ratio.loc["networks / GP", few] - 1).abs().max() < 0.1
 assert ratio.loc["the same in CV+", few[0]] > 1
@@ -405,15 +396,16 @@ assert (
 )
 assert (ratio.loc["split / CV+"] > 1).all()
 assert (ratio.loc["RMSE of K-fold CQR / CV+"] - 1).abs().max() < 0.05
-assert ratio.loc["K-fold CQR / normalized CV+", few].max() < 1.1
+assert ratio.loc["K-fold CQR / normalized CV+"].max() < 1.1
 assert (ratio.loc["conformal ensemble / normalized split"] > 1).all()
-assert (error[few].idxmax() == "conformal ensemble / normalized split").any()
-cells = pd.Series({key: f"{r:.2f} ± {r * e:.2f}" for key, (r, e) in tested.items()})
+assert error["airfoil 50, 100"].idxmax() == "conformal ensemble / normalized split"
 table(
-    cells.unstack(sort=False).rename_axis("ratio"),
+    ratio.rename_axis("ratio"),
     "study-beliefs",
     """Ratios of the 90% interval score, or of the RMSE where stated, by data set and number of
     training rows. Geometric means with one standard error. “Networks” is the deep ensemble.""",
+    dict.fromkeys(ratio, ".2f"),
+    errors=ratio * error,
 )
 
 # %% [markdown]
@@ -422,17 +414,18 @@ r"""
 leads by much ({numref}`tab-study-beliefs`), though inside CV+ the GP is ahead on the airfoils. From
 200 rows the networks win. Stall is not smooth, and a truly smooth function may favour the GP.
 
-**CV+ beats a split on small data: yes.** On the airfoils it also does so on larger data.
+**CV+ beats a split on small data: yes.** On concrete its lead shrinks as rows are added, but not on
+the airfoils.
 
 **CQR pays in RMSE: no.** Its median is within a few per cent of a squared-error network's mean, at
 every size.
 
-**K-fold CQR is erratic below about 200 rows: no.** It stays within a few per cent of normalized
-CV+, with a small error. Our quantile network stretches its quantiles to fit held-out rows, which
-few rows would otherwise leave too narrow.
+**K-fold CQR is erratic below about 200 rows: no.** It stays within 10% of normalized CV+, and does
+no worse on few rows than on many. Our quantile network stretches its quantiles to fit held-out
+rows, which few rows would otherwise leave too narrow.
 
 **The conformal ensemble is poor below a few hundred rows: yes, and above too.** Its spread misses
-the noise at any size. With few rows it is also the most erratic.
+the noise at any size. On few rows of the airfoils it is also the most erratic.
 
 (guide)=
 ## A guide to choosing

@@ -26,6 +26,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from scipy import stats
+from scipy.optimize import brentq
 
 from uqmethods import (
     CrossConformal,
@@ -136,7 +137,8 @@ $$
 $$ (eq-pinball-slope)
 
 which is zero at the true quantile. `QuantileNetwork` fits a lower and an upper curve,
-$\hat q_\text{lo}$ and $\hat q_\text{hi}$, at the levels 0.05 and 0.95. It also fits the median,
+$\hat q_\text{lo}$ and $\hat q_\text{hi}$, at the levels $\alpha/2$ and $1 - \alpha/2$: by default
+0.05 and 0.95. The `alpha` of `predict_interval` does not change them. It also fits the median,
 which is what `predict` returns: the midpoint of the band is neither mean nor median when errors are
 skewed. By default it averages five networks (three in each fold of `CrossConformal`), and stretches
 their curves about the median as far as a held-out part of the training rows suggests. These are the
@@ -202,7 +204,7 @@ $$ (eq-beta-binomial)
 
 which for the demo is $\operatorname{BetaBinomial}(500, 226, 25)$. The law depends only on the order
 of the 750 scores being random, so it also holds when we reshuffle one fixed data set. We test it
-twice. First we keep the network of {numref}`fig-cqr-demo`, and split the other 750 points 10,000
+twice. First we keep the model of {numref}`fig-cqr-demo`, and split the other 750 points 10,000
 times.
 """
 
@@ -221,7 +223,7 @@ scores = (
     .calibrate(X[unseen], y[unseen])
     .scores_
 )
-one_network = np.array([resplit(scores, 250) for _ in range(10_000)])
+one_model = np.array([resplit(scores, 250) for _ in range(10_000)])
 
 # %% [markdown]
 r"""
@@ -263,12 +265,18 @@ law = stats.betabinom(500, 226, 25)
 law_mean, law_sd = law.mean() / 500, law.std() / 500
 error_of_mean = law_sd / np.sqrt(10_000)
 error_of_sd = error_of_mean * np.sqrt(2 + law.stats("k")) / 2
-for coverages in (one_network, refitted):
+for coverages in (one_model, refitted):
     assert abs(coverages.mean() - law_mean) < 4 * error_of_mean
     assert abs(coverages.std() - law_sd) < 4 * error_of_sd
 
 true_width = metrics.mean_width(*truth.interval(0.9))
 assert abs(widths.mean() / true_width - 1) < 0.15
+
+# The best that one width can do, even around the true mean.
+constant_width = brentq(
+    lambda w: stats.norm.cdf(w / 2 / truth.std()).mean() - 0.95, 0, 1
+)
+assert widths.mean() < constant_width
 
 # %% tags=["hide-input"]
 record(
@@ -277,13 +285,14 @@ record(
     width=widths.mean(),
     true_width=true_width,
     excess=widths.mean() / true_width - 1,
+    constant_excess=constant_width / true_width - 1,
     under=np.mean(refitted < 0.9),
 )
 fig, axes = plt.subplots(1, 2, sharex=True, sharey=True)
 for ax, title, coverages in zip(
     axes,
-    ["One network", "Refitted on every split"],
-    [one_network, refitted],
+    ["One model", "Refitted on every split"],
+    [one_model, refitted],
     strict=True,
 ):
     plots.plot_coverage_histogram(
@@ -295,7 +304,7 @@ axes[0].legend(loc="upper left")
 figure(
     fig,
     "cqr-coverage-histogram",
-    f"""CQR's coverage follows its exact law, whether or not the network is refitted. 90% intervals
+    f"""CQR's coverage follows its exact law, whether or not the model is refitted. 90% intervals
     for y over 10,000 random splits of 1,000 toy points into 250 training, 250 calibration and 500
     test points. The curve is BetaBinomial(500, 226, 25), of mean {law_mean:.4f} and sd
     {law_sd:.4f}.""",
@@ -307,28 +316,32 @@ In {numref}`fig-cqr-coverage-histogram`, {glue:text}`under:.0%` of the refitted 
 than 90%. That is no fault: the guarantee is on the mean. And any model whose scores do not tie,
 however bad, would give the same histogram. It tests the ranks; only the width tests the model. The
 refitted bands are {glue:text}`width:.4f` wide on average, {glue:text}`excess:.0%` more than the
-true quantiles' {glue:text}`true_width:.4f`.
+true quantiles' {glue:text}`true_width:.4f` ({numref}`fig-cqr-widths`). The best constant band needs
+{glue:text}`constant_excess:.0%` more, though it is given the true mean.
 """
 
 # %% tags=["hide-input"]
 fig, ax = plt.subplots(figsize=(7.2, 2.6))
 ax.hist(widths, 70, density=True, color=COLOURS["cqr"], alpha=0.6, label="CQR")
 ax.axvline(true_width, color="black", ls="--", label="true quantiles")
+ax.axvline(constant_width, color=COLOURS["split"], label="best constant band")
 ax.set(xlabel="Mean width on the test points", ylabel="Density")
 ax.legend()
 figure(
     fig,
     "cqr-widths",
-    f"""Learning the band from 250 points costs little width. Mean widths of 90% CQR intervals for
-    y, over the 10,000 refitted splits of the toy problem. Nine in ten lie between
-    {np.quantile(widths, 0.05):.3f} and {np.quantile(widths, 0.95):.3f}.""",
+    f"""A band learned from 250 points is on average narrower than the best constant one. Mean
+    widths of 90% CQR intervals for y, over the 10,000 refitted splits of the toy problem. Nine in
+    ten lie between {np.quantile(widths, 0.05):.3f} and {np.quantile(widths, 0.95):.3f}.""",
 )
 
 # %% [markdown]
 r"""
 ### The effect of calibration size
 
-We go back to the one network, and calibrate it on fewer of the 750 points.
+We go back to the one model, and calibrate it on fewer of the 750 points. Unlike
+{numref}`fig-split-beta-law`, {numref}`fig-cqr-calibration-size` shows the coverage that you would
+*measure*. With 500 test points its sd cannot fall below 0.013, however many rows calibrate.
 """
 
 # %% tags=["hide-input"]
@@ -353,7 +366,7 @@ figure(
     fig,
     "cqr-calibration-size",
     """More calibration points narrow the scatter of coverage, and leave its mean at 90%. CQR
-    intervals for y on the toy problem: one network, n calibration and 500 test points, 5,000 splits
+    intervals for y on the toy problem: one model, n calibration and 500 test points, 5,000 splits
     each.""",
 )
 
@@ -361,9 +374,10 @@ figure(
 r"""
 ## K-fold CQR
 
-CQR needs rows to learn the tails and rows to calibrate, so it gains much from using each row for
-both. Score row $i$ by the curves that were fitted without its fold $c(i)$. In CV+ {eq}`eq-cv-plus`,
-let it propose the ends that those curves and that score would give {footcite:p}`gupta2022`:
+CQR needs rows to learn the tails and rows to calibrate, so on a small table it helps to use each
+row for both. Score row $i$ by the curves that were fitted without its fold $c(i)$. In CV+
+{eq}`eq-cv-plus`, let it propose the ends that those curves and that score would give
+{footcite:p}`gupta2022`:
 
 $$
 L_i = \hat q_{\text{lo},\,c(i)}(x) - E_i, \qquad U_i = \hat q_{\text{hi},\,c(i)}(x) + E_i, \qquad C(x) = \left[L_{(j)},\ U_{(k)}\right].
@@ -451,7 +465,7 @@ summary = airfoil_summary(
     new, bands, "cqr-airfoil", "90% intervals for the lift of 200 new sections."
 )
 assert (
-    summary["interval score"]["K-fold CQR"]
+    summary["interval score"].iloc[:2].max()
     < summary["interval score"]["constant width"]
 )
 assert summary["coverage"]["K-fold CQR"] > 0.85
@@ -465,15 +479,16 @@ figure(
 
 # %% [markdown]
 r"""
-K-fold CQR has a better interval score than the constant band ({numref}`tab-cqr-airfoil`). The
-asymmetric form is at its limit here. A rate of 5% on one side needs 19 calibration sections and we
-have 20, so each end is set by almost the worst of their rows. [The airfoil near stall](stall.ipynb)
-tests the form on more calibration rows.
+Both schemes have a better interval score than the constant band ({numref}`tab-cqr-airfoil`). Deep
+in the stall of a thin section, few rows hold the quantiles in place, and a bound can stray beyond
+any physical lift ({numref}`fig-cqr-airfoil`). The asymmetric form is at its limit here. A rate of
+5% on one side needs 19 calibration sections and we have 20, so each end is set by almost the worst
+of their rows. [The airfoil near stall](stall.ipynb) tests the form on more calibration rows.
 
 ## Where it fails
 
 The correction is one number, added everywhere. That serves while the raw band is nearly right. Ask
-the demo's network for a 50% interval, and the guarantee still holds, but the correction eats the
+the demo's model for a 50% interval, and the guarantee still holds, but the correction eats the
 whole band where it is narrow.
 """
 
@@ -494,16 +509,17 @@ right.set(xlabel="x", ylabel="Coverage at x", ylim=(-0.02, 1))
 figure(
     fig,
     "cqr-wrong-level",
-    f"""Far from the level that it was trained for, CQR is right only on average. The demo's 5% and
-    95% quantiles, calibrated to a 50% interval for y on 250 points, cover {local.mean():.0%}
-    overall.""",
+    f"""Far from the level that it was trained for, CQR covers too little where its band is narrow.
+    The demo's 5% and 95% quantiles, calibrated to a 50% interval for y on 250 points. They cover
+    {local.mean():.0%} overall; over calibration sets that share has a mean of 50% and an sd of 3
+    points.""",
 )
 
 # %% [markdown]
 r"""
-Refitting with `QuantileNetwork(quantiles=(0.25, 0.75))` mends {numref}`fig-cqr-wrong-level`. A band
-that is multiplied rather than shifted keeps its shape at every level, and is the subject of the
-[next chapter](normalized.ipynb).
+To avoid {numref}`fig-cqr-wrong-level`, fit the levels that you need: here
+`QuantileNetwork(quantiles=(0.25, 0.75))`. A band that is multiplied rather than shifted keeps its
+shape at every level, and is the subject of the [next chapter](normalized.ipynb).
 
 ## When to use it
 

@@ -87,8 +87,8 @@ figure(
 # %% [markdown]
 r"""
 ```{admonition} In brief
-**Assumes** independent rows from one population, folds of equal size, and that all scaling and
-tuning happens inside each fold.
+**Assumes** independent rows from one population, folds of equal size, a learner that ignores the
+order of its rows, and that all scaling and tuning happens inside each fold.
 
 **Guarantees** marginal coverage of at least $1 - 2\alpha - \sqrt{2/n}$, and usually delivers
 $1 - \alpha$.
@@ -269,6 +269,7 @@ assert (mean["coverage"] > 0.9 - 4 * error["coverage"]).all()
 assert (abs(mean["coverage"]["plus"] - mean["coverage"]["mean"]) < 0.015).all()
 assert (sd["coverage"]["plus"] < sd["coverage"]["split"]).all()
 assert mean["width"]["plus", 50] < mean["width"]["split", 50]
+assert (mean["width"]["minmax"] / mean["width"]["plus"]).is_monotonic_decreasing
 
 # %% tags=["hide-input"]
 record(saving=1 - mean["width"]["plus", 50] / mean["width"]["split", 50])
@@ -281,7 +282,7 @@ for (method, name), marker in zip(NAMES.items(), "os^x", strict=True):
             values[method], marker=marker, ms=4, color=COLOURS[method], label=name
         )
 for ax, label in zip(
-    axes, ["Mean coverage", "Sd of coverage", "Width"], strict=True
+    axes, ["Mean coverage", "Sd of coverage", "Median width"], strict=True
 ):
     ax.set(xscale="log", xlabel="Rows", ylabel=label)
     ax.set_xticks([50, 100, 200, 400], [50, 100, 200, 400])
@@ -293,7 +294,8 @@ figure(
     "cv-stable",
     """With a stable learner, CV+ covers about 90%, more steadily than a split, and the mean-centred
     interval agrees with it. 90% intervals for y on the toy problem; least squares, ten folds or an
-    80/20 split, 300 data sets of each size, 200 test points each.""",
+    80/20 split, 300 data sets of each size. Counting only 200 test points would by itself give an
+    sd of 0.021.""",
 )
 
 # %% [markdown]
@@ -325,10 +327,10 @@ def draw_wide(n):
 
 
 trials = [trial(LogLeastSquares(), draw_wide, 100) for _ in range(200)]
-unstable = pd.DataFrame([row for rows in trials for row in rows]).groupby("method")[
-    "coverage"
-]
+by_method = pd.DataFrame([row for rows in trials for row in rows]).groupby("method")
+unstable, typical_width = by_method["coverage"], by_method["width"].median()
 assert unstable.mean()["mean"] < 0.66 and unstable.mean()["plus"] > 0.9
+assert typical_width["plus"] > 100 * typical_width["split"]
 
 # %% tags=["hide-input"]
 record(broken=unstable.mean()["mean"], bound=1 - 0.2 - min(2 * 0.9 / 11, 0.9 / 11))
@@ -338,20 +340,24 @@ both = {
     "standard error": unstable.sem(),
 }
 table(
-    pd.DataFrame(both).loc[list(NAMES)].rename(NAMES),
+    pd.DataFrame(both | {"width, unstable": typical_width})
+    .loc[list(NAMES)]
+    .rename(NAMES)
+    .rename_axis("method"),
     "cv-unstable",
-    """Only the mean-centred interval fails under an unstable learner. Mean coverage of 90%
-    intervals from 100 rows, over 300 (stable) and 200 (unstable) data sets. The standard error is
-    the unstable column's.""",
-    dict.fromkeys(both, ".1%"),
+    """Under an unstable learner the mean-centred interval undercovers, and CV+ grows huge. Mean
+    coverage of 90% intervals from 100 rows, over 300 (stable) and 200 (unstable) data sets. The
+    standard error and the median width are for the unstable learner, whose median y is 1.""",
+    dict.fromkeys(both, ".1%") | {"width, unstable": ",.0f"},
 )
 
 # %% [markdown]
 r"""
-One wild fold drags the mean of ten away, while nine scores in ten stay modest. So the mean-centred
-interval covers {glue:text}`broken:.0%` ({numref}`tab-cv-unstable`), less even than the
-{glue:text}`bound:.0%` that {eq}`eq-cv-bound` promises CV+. CV+ sees the disagreement and widens.
-That is why `method="plus"` is the default.
+A score is the error of one model. But the mean of ten is thrown off if any of them is wild, which
+happens far more often. So the mean-centred interval covers {glue:text}`broken:.0%`
+({numref}`tab-cv-unstable`), less even than the {glue:text}`bound:.0%` that {eq}`eq-cv-bound`
+promises CV+. CV+ keeps its promise by becoming uselessly wide: it shows the instability, and does
+not cure it. A failure that you can see is the safer one, so `method="plus"` is the default.
 
 ## New airfoil sections
 
@@ -378,19 +384,22 @@ summary = airfoil_summary(
     "cv-airfoil",
     "90% intervals for the lift of 200 new sections, around networks.",
 )
-assert summary["coverage"]["CV-minmax"] >= summary["coverage"]["CV+"] > 0.85
+assert summary["coverage"]["CV-minmax"] >= summary["coverage"]["CV+"] > 0.88
 assert summary["worst angles"]["CV+"] < 0.87
 record(worst=summary["worst angles"]["CV+"])
 figure(
     plot_airfoil(new, bands),
     "cv-airfoil",
-    """Folds keep the marginal promise, but their width still barely follows the stall. 90%
+    """Folds cover well overall, but their width still barely follows the stall. 90%
     intervals for the lift y of 200 new sections, from 2,000 XFOIL points on 100 sections in ten
     folds. Left: CV+ on one thin section.""",
 )
 
 # %% [markdown]
 r"""
+CV+ tends to cover more than it claims here ({numref}`tab-cv-airfoil`). A score is the error of one
+fold's model, while the bounds pool ten models, and widen where they disagree.
+
 ## Where it fails
 
 CV+ changes which rows calibrate, not what a score measures. In {numref}`fig-cv-airfoil` its width
@@ -419,7 +428,12 @@ $y = 0$. They are exchangeable, but not independent. A learner that is trained o
 $b$ predicts 1 at $x = 3(a + b) \bmod 5$, and 0 elsewhere. How often does CV-minmax cover, with
 $K = 2$ and $\alpha = 0.2$?
 
-The cell below holds the solution.
+```{dropdown} Solution
+Here $k = 4$, so a miss needs every score to be 0, and both models to predict 1 at the new input.
+Modulo 5, $3(a + b)$ is the midpoint of $a$ and $b$. Of the three ways to pair the other four
+inputs, exactly one puts both midpoints on the new input, and then all scores are 0. So the coverage
+is $2/3$, short of 80%. The cell below counts all the orderings with the package.
+```
 """
 
 # %% tags=["hide-cell"]

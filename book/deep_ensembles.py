@@ -131,9 +131,9 @@ The prediction is the normal law with these moments.
 A network's errors on its own rows are smaller than on new ones, so it learns too little noise. Each
 member therefore holds out its own tenth of the rows (up to a fifth of a small table), and keeps the
 weights with the best NLL on them. After training, `DeepEnsemble` multiplies all $\hat\sigma_m$ by
-the one factor, `noise_scale_`, that suits those rows best. So mild overconfidence is no reason to
-stop, and the NLL that picks the weights is taken after the best widening of the sds. No widening is
-allowed with up to 40 held-out rows, and never more than twofold.
+the one factor between 0.5 and 8, `noise_scale_`, that suits those rows best. Since that mends mild
+overconfidence, the NLL that picks the weights forgives sds that are too small, by up to twofold. It
+forgives nothing with 40 held-out rows or fewer.
 
 ## From scratch
 
@@ -176,9 +176,9 @@ r"""
 ## Noise and ignorance, inside and outside the data
 
 `predict_variance` returns the two parts of {eq}`eq-mixture`. They call for different remedies:
-[more runs](design.ipynb) reduce ignorance, and only a better experiment reduces noise. In
-{numref}`fig-ensemble-parts` the rows hold the members together, and the learned noise follows the
-truth. Beyond the rows nothing holds them, so ignorance grows. The noise there is a guess.
+[more runs](design.ipynb) reduce ignorance, but not true noise. In {numref}`fig-ensemble-parts` the
+rows hold the members together, and the learned noise follows the truth. Beyond the rows nothing
+holds them, so ignorance grows. The noise there is a guess.
 """
 
 # %% tags=["hide-input"]
@@ -283,7 +283,7 @@ The original paper found that bagging did harm, and it is off by default. The
 
 With `groups`, each member holds out whole sections, so that it is stopped and scaled for new
 shapes. XFOIL has no noise; what the members call noise is the part of [the stall](stall.ipynb) that
-they cannot resolve.
+they cannot resolve, and more runs can reduce it.
 """
 
 # %%
@@ -350,9 +350,9 @@ error.
 
 ## When to use it
 
-Use it from a few hundred rows up, above all when the noise or the difficulty varies with the input,
-or rows are too many for a Gaussian process. [Which method when](comparison.ipynb) measures the two
-side by side.
+Use it when the noise or the difficulty varies with the input, or rows are too many for a Gaussian
+process. In [our study](comparison.ipynb) the two tie at 50 to 100 rows, and the ensemble leads from
+200.
 
 ## Exercises
 

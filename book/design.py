@@ -186,7 +186,7 @@ for ax, (merit, X), title in zip(
     )
     ax.set(
         xlabel="Camber (% of chord)",
-        title=f"{title}, camber at {optimum[0, 1]:.0%}",
+        title=f"{title}\ngreatest camber at {optimum[0, 1]:.0%} of chord",
     )
 axes[0].set_ylabel("Thickness (% of chord)")
 fig.colorbar(shading, label="Lift-to-drag ratio")
@@ -247,11 +247,13 @@ record(
     naive_kept=mean["promise kept"]["naive"],
 )
 table(
-    mean.map("{:.1%}".format) + " ± " + (100 * by_rule.sem()).map("{:.1f}".format),
+    mean,
     "design-choices",
     """Caution changes the promise far more than the choice. The chosen section's lift-to-drag ratio
     as a share of the best among 150 held-out sections, over 51 conditions. Means and standard
     errors over eight surrogates.""",
+    dict.fromkeys(mean, ".1%"),
+    errors=by_rule.sem(),
 )
 
 # %% [markdown]
@@ -278,10 +280,11 @@ batch into one corner. `fit_subsets` trains all repetitions as one batch.
 rows = airfoil.sample(7000, random_state=rng)
 X, y = rows[AIRFOIL_INPUTS].to_numpy(), rows["cl"].to_numpy()
 pool, X_test, y_test = np.arange(4000), X[4000:], y[4000:]
+# Six repetitions, in each of which both rules start from the same rows.
 rules = ["random", "by uncertainty"] * 6
-taken = [
-    first for _ in range(6) for first in [rng.choice(pool, 100, replace=False)] * 2
-]
+taken = list(
+    np.repeat([rng.choice(pool, 100, replace=False) for _ in range(6)], 2, axis=0)
+)
 learner = DeepEnsemble(3, random_state=rng, device=device)
 
 
@@ -341,8 +344,8 @@ figure(
 # %% [markdown]
 r"""
 At 400 rows, the share of the error that choosing by uncertainty saves is {glue:text}`gain:.0%`,
-with a standard error of {glue:text}`gain_error:.0%` ({numref}`fig-active-learning`). It goes to the
-stall: {glue:text}`high_active:.0%` of its last batch is at 16° or more, against
+with a standard error of {glue:text}`gain_error:.0%` ({numref}`fig-active-learning`). That rule
+favours the stall: {glue:text}`high_active:.0%` of its last batch is at 16° or more, against
 {glue:text}`high_random:.0%` of a random one.
 
 Such rows are good for training, and **wrong for calibration**, even if the model has not seen them.
@@ -352,22 +355,20 @@ most predicted lift near cruise, as an optimiser might request; and fresh random
 
 # %%
 found = {"by uncertainty": [], "by an optimiser": [], "at random": []}
-for model, used in zip(models[1::2], taken[1::2], strict=True):
+fresh, X_test, y_test = np.arange(4000, 4600).reshape(6, 100), X[4600:], y[4600:]
+for model, used, at_random in zip(models[1::2], taken[1::2], fresh, strict=True):
     free = np.setdiff1d(pool, used)
     cruise = free[np.abs(X[free, -1] - 4) <= 2]
     requests = [
         next_rows(model, used, "by uncertainty"),
         cruise[np.argsort(-model.predict(X[cruise]))[:100]],
+        at_random,
     ]
-    requests += [np.arange(4000, 4100) + 100 * len(found["at random"])]
     for trials, held in zip(found.values(), requests, strict=True):
-        bounds = (
-            SplitConformal(model)
-            .calibrate(X[held], y[held])
-            .predict_interval(X_test[600:])
-        )
+        conformal = SplitConformal(model).calibrate(X[held], y[held])
+        bounds = conformal.predict_interval(X_test)
         trials.append(
-            (metrics.coverage(y_test[600:], *bounds), metrics.mean_width(*bounds))
+            (metrics.coverage(y_test, *bounds), metrics.mean_width(*bounds))
         )
 
 # %% tags=["hide-input"]

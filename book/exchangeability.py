@@ -13,7 +13,8 @@ r"""
 The guarantee of [split conformal prediction](split_conformal.ipynb) is an average, over new points
 that are drawn like the calibration rows. An engineer often needs something else: a new airfoil and
 not a new row, higher angles than most that were run, or a promise that holds at stall and for the
-one calibration set in hand. Each has a repair, which changes only how the scores are ranked.
+one calibration set in hand. Each has a repair, which changes how the rows are split or the scores
+are ranked, and works with any model.
 """
 
 # %% tags=["parameters"]
@@ -58,13 +59,15 @@ r"""
 |---|---|---|
 | a point on a new airfoil | `fit(X, y, groups=section)` | for a split; for CV+, only simulated |
 | all points of a new airfoil at once | `predict_interval(X, whole_groups=True)` | for a split; for CV+ with equal folds, at its weaker bound |
-| inputs of another distribution | `predict_interval(X, shift=weights)` | if the weights are exact |
+| inputs of another distribution | `predict_interval(X, shift=(w_calibration, w_new))` | if the weights are exact |
 | each band of angles | `SplitConformal(categories=...)` | yes |
 | 90%, for 95% of calibration sets | `predict_interval(X, confidence=0.95)` | for independent rows |
 | one side only | `predict_interval(X, alpha=(0.1, 0))` | yes |
 
-The last four are for `SplitConformal` alone. Nothing here repairs an extrapolation: where there are
-no calibration rows, there is no evidence.
+The last four are for `SplitConformal` alone. `shift` does not combine with `groups` or
+`confidence`. With `groups`, `confidence` needs `whole_groups=True`, and then counts groups, not
+rows. Nothing here repairs an extrapolation: where there are no calibration rows, there is no
+evidence.
 
 ## Groups
 
@@ -123,15 +126,15 @@ That covers a random point of a new polar. To cover the whole curve, give each p
 the largest of its rows' scores $S_i$, which may be of any kind:
 
 $$
-S_g = \max_{i \in g} S_i.
+S^{\max}_g = \max_{i \in g} S_i.
 $$ (eq-whole-group)
 
-A polar lies inside the band exactly when $S_g$ is at most the threshold. The $S_g$ are
-exchangeable, so {prf:ref}`thm-split` applies to them as it stands. In CV+, each group proposes
-bounds from its $S_g$. If any row of a new group lies outside the interval, its score beats $k$ of
-the $S_g$ under their own models, and then so does that group's largest score. That is the event
-which {prf:ref}`thm-cv-plus` bounds, so the theorem holds with groups for rows, if the folds have
-equally many.
+A polar lies inside the band exactly when $S^{\max}_g$ is at most the threshold. The $S^{\max}_g$
+are exchangeable, so {prf:ref}`thm-split` applies to them as it stands. In CV+, each group proposes
+bounds from its $S^{\max}_g$. If any row of a new group lies outside the interval, its score beats
+$k$ of the $S^{\max}_g$ under their own models, and then so does that group's largest score. That is
+the event which {prf:ref}`thm-cv-plus` bounds, so the theorem holds with the number of groups in
+place of $n$, if every fold has equally many.
 
 From here on we keep one model, fitted to 100 sections, and only calibrate it again. Each trial here
 calibrates on the polars of 39 other sections at one Reynolds number, and tests on the rest.
@@ -193,7 +196,8 @@ figure(
     "groups-whole-polar",
     f"""A band for a whole polar must allow for its worst point. 90% bands for the lift y of a thin
     test section, {polar["section"].iloc[0]}, at Re = 2 million, calibrated on 39 polars. One polar
-    in ten leaves even the wider band.""",
+    in ten leaves even the wider
+    band{"" if inside(polar, curve).all() else ", as this one does"}.""",
 )
 
 # %% [markdown]
@@ -283,6 +287,7 @@ for _ in range(100):
 assert np.mean(shifted["no weights"]) < 0.85
 assert_reaches(shifted["true weights"], 0.9)
 assert_reaches(shifted["estimated weights"], 0.89)
+assert np.std(shifted["true weights"]) > stats.beta.std(451, 50)
 record(
     unweighted=np.mean(shifted["no weights"]),
     weighted=np.mean(shifted["true weights"]),
@@ -321,8 +326,9 @@ figure(
 # %% [markdown]
 r"""
 Without weights, coverage falls to {glue:text}`unweighted:.0%`; with them it is
-{glue:text}`weighted:.1%` ({numref}`fig-shift-coverage`). The price is a noisier threshold, since
-few calibration rows carry most of the weight.
+{glue:text}`weighted:.1%` ({numref}`fig-shift-coverage`). The price is more scatter between
+calibration sets than 500 rows would otherwise give, since few calibration rows carry most of the
+weight.
 
 ## Categories
 
@@ -371,9 +377,10 @@ table(
 
 # %% [markdown]
 r"""
-Every band in {numref}`tab-mondrian` now reaches 90%. Each category needs its own 9 rows, and about
-100 for a steady threshold, so keep them few. A [learned scale](normalized.ipynb) needs no such
-division, but promises nothing for a region. The two can be combined.
+Every band in {numref}`tab-mondrian` now covers 90%, to within the scatter of 100 trials. Each
+category needs its own 9 rows, and about 100 for a steady threshold, so keep them few. A
+[learned scale](normalized.ipynb) needs no such division, but promises nothing for a region. The two
+can be combined.
 
 ## Tolerance intervals
 
@@ -427,7 +434,13 @@ for name, request in requests.items():
     assert (
         stats.binomtest(int(np.sum(trials >= 0.9)), 300, law.sf(0.9)).pvalue > 1e-4
     )
-columns = ["rank", "mean coverage", "in theory", "reaches 90%", "in theory "]
+columns = [
+    "rank",
+    "mean coverage",
+    "mean in theory",
+    "reaches 90%",
+    "share in theory",
+]
 table(
     pd.DataFrame.from_dict(outcome, "index", columns=columns).rename_axis(
         "request"
@@ -440,9 +453,10 @@ table(
 
 # %% [markdown]
 r"""
-{numref}`tab-tolerance` agrees with the Beta law. The one-sided ranks are those of the B-basis
-values of structural design, and with `alpha=(0.01, 0)` of A-basis values. But this coverage is
-averaged over the inputs, so the bounds are **not** design allowables at a given condition.
+{numref}`tab-tolerance` agrees with the Beta law. Structural design uses the same one-sided ranks
+for a B-basis value: a strength that 90% of specimens exceed, with 95% confidence (for an A-basis
+value, 99%). But our coverage is averaged over the inputs, so the bounds are **not** such allowable
+values at a given condition.
 
 ## Exercises
 

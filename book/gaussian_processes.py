@@ -88,7 +88,8 @@ figure(
     fig,
     "gp-band",
     """A Gaussian process is surest near its data. 90% bands for the mean f and for a new
-    observation y, from 30 points of the toy problem, with an RBF kernel.""",
+    observation y around the posterior mean, from 30 points of the toy problem with an RBF kernel.
+    The 90% is an average over data sets: one fit can miss f over a long stretch.""",
 )
 
 # %% [markdown]
@@ -106,8 +107,9 @@ that its prior would draw.
 ## A prior over functions
 
 A GP {footcite:p}`rasmussen2006` says that the values of $f$ at any set of inputs are jointly
-normal. We subtract the mean of the targets, so their prior mean is zero, and a **kernel** $\kappa$
-gives their covariance. The radial basis function (RBF) kernel is
+normal. As their prior mean we take the average of the targets, which we subtract now and add back
+to each prediction. A **kernel** $\kappa$ gives their covariance. The radial basis function (RBF)
+kernel is
 
 $$
 \kappa(x, x') = \sigma_f^2 \exp\left(-\tfrac12 r^2\right), \qquad r^2 = \sum_{u=1}^{d} \frac{(x_u - x'_u)^2}{\ell_u^2}.
@@ -143,7 +145,8 @@ $$
 $$ (eq-gp-posterior)
 
 The variance in {eq}`eq-gp-posterior` is the ignorance: the prior's, less what the data explain. For
-a new observation, add the noise $\sigma^2$.
+a new observation, add the noise $\sigma^2$. The interval is then the mean, plus or minus the sd
+times the normal $1 - \alpha/2$ quantile: 1.645 for 90%.
 """
 
 # %% tags=["hide-input"]
@@ -209,8 +212,8 @@ $$ (eq-gp-gradient)
 
 ## From scratch
 
-We never invert $\mathbf{A}$. Its Cholesky factor, with
-$\mathbf{A} = \mathbf{L}\mathbf{L}^\mathsf{T}$, gives all that we need. A product
+Only the gradient needs $\mathbf{A}^{-1}$ itself. For the rest we use the Cholesky factor,
+$\mathbf{A} = \mathbf{L}\mathbf{L}^\mathsf{T}$. A product
 $\mathbf{u}^\mathsf{T}\mathbf{A}^{-1}\mathbf{v}$ is
 $(\mathbf{L}^{-1}\mathbf{u})^\mathsf{T}(\mathbf{L}^{-1}\mathbf{v})$, from two triangular solves, and
 $\log|\mathbf{A}| = 2\sum_i \log L_{ii}$.
@@ -221,20 +224,20 @@ from scipy.linalg import solve_triangular
 from scipy.spatial.distance import cdist
 
 
-def gp(X, y, X_new, length, signal, noise):
+def gp(X, y, X_new, prior_mean, length, signal, noise):
     def kernel(a, b):
         return signal * np.exp(-cdist(a / length, b / length, "sqeuclidean") / 2)
 
     factor = np.linalg.cholesky(kernel(X, X) + noise * np.eye(len(X)))
-    white_y = solve_triangular(factor, y - y.mean(), lower=True)
+    white_y = solve_triangular(factor, y - prior_mean, lower=True)
     white_k = solve_triangular(factor, kernel(X, X_new), lower=True)
-    mean = y.mean() + white_k.T @ white_y
+    mean = prior_mean + white_k.T @ white_y
     sd = np.sqrt(signal - np.sum(white_k**2, axis=0) + noise)
     return mean, sd, -white_y @ white_y / 2, -np.log(np.diag(factor)).sum()
 
 
 learned = model.length_scale_[0], model.signal_variance_, model.noise_variance_
-mean, sd, fit, simplicity = gp(X, y, grid, *learned)
+mean, sd, fit, simplicity = gp(X, y, grid, y.mean(), *learned)
 assert np.allclose(
     (mean, sd), model.predict(grid, return_std=True), rtol=0, atol=1e-8
 )
@@ -244,7 +247,9 @@ assert np.isclose(
 
 # %% tags=["hide-input"]
 lengths = np.geomspace(0.01, 1, 200)
-terms = np.array([gp(X, y, X[:1], length, *learned[1:])[2:] for length in lengths])
+terms = np.array(
+    [gp(X, y, X[:1], y.mean(), length, *learned[1:])[2:] for length in lengths]
+)
 assert abs(np.log(lengths[terms.sum(axis=1).argmax()] / learned[0])) < 0.03
 fig, ax = plt.subplots(figsize=(7.2, 3))
 shifted = terms - terms.max(axis=0)
@@ -292,7 +297,7 @@ for _ in range(1000):
     targets = np.linalg.cholesky(covariance) @ rng.normal(size=16)
     for length, covered in hits.items():
         centre, spread, *_ = gp(
-            inputs[:15], targets[:15], inputs[15:], length, 1, 0.01
+            inputs[:15], targets[:15], inputs[15:], 0, length, 1, 0.01
         )
         covered.append(
             abs(targets[15] - centre[0]) <= stats.norm.ppf(0.95) * spread[0]
@@ -482,15 +487,16 @@ figure(
 
 # %% [markdown]
 r"""
-If you know each row's noise, pass it to `fit` as `row_noise_variance`. To learn it, use a
+If you know each row's noise, passing it to `fit` as `row_noise_variance` improves the mean and the
+band for $f$. The band for $y$ still adds one average noise, so add the local one to
+`predict_variance(X).epistemic` yourself. To learn the noise, use a
 [deep ensemble](deep_ensembles.ipynb). The other limit is the cubic cost, which the
 [next chapter](bbmm.ipynb) attacks.
 
 ## When to use it
 
-Try a GP first when you have up to a few thousand rows of a smooth response with even noise. On
-smooth data with no noise at all, its intervals are often wider than they need be. For a guarantee,
-[wrap it](normalized.ipynb): `CrossConformal(ExactGP(), "normalized")`.
+Try a GP first when you have up to a few thousand rows of a smooth response with even noise. For a
+guarantee, [wrap it](normalized.ipynb): `CrossConformal(ExactGP(), "normalized")`.
 
 ## Exercises
 

@@ -94,9 +94,10 @@ r"""
 
 Give a network's weights $w$ a normal prior, and let $y$ be its output $f_w(x)$ plus normal noise of
 variance $\sigma^2$. The posterior is out of reach, so we look for the nearest member of a simple
-family $q$. Nearness is the Kullback-Leibler divergence, KL, the mean under $q$ of $\log q$ less the
-log posterior. By Bayes' rule the posterior is proportional to likelihood times prior, so up to a
-constant the divergence is
+family $q$. Nearness is the Kullback-Leibler divergence,
+$\operatorname{KL}(q \,\|\, \pi) = \mathbb{E}_q[\log q - \log \pi]$, with the posterior as $\pi$. By
+Bayes' rule the posterior is proportional to likelihood times prior, so up to a constant the
+divergence is
 
 $$
 \sum_{i=1}^n \mathbb{E}_{w \sim q}\left[\frac{(y_i - f_w(x_i))^2}{2\sigma^2}\right] + \operatorname{KL}\left(q \,\|\, \text{prior}\right).
@@ -125,9 +126,9 @@ $$
 \hat f(x) = \frac{1}{T}\sum_t \hat f_t(x), \qquad \hat\sigma^2(x) = \underbrace{\frac{1}{T}\sum_t \left(\hat f_t(x) - \hat f(x)\right)^2}_{\text{ignorance}} + \underbrace{\sigma^2}_{\text{noise}}.
 $$ (eq-dropout-moments)
 
-Here $\hat\sigma$ is the sd of the whole prediction, not of the noise alone. Training determines
-neither $p$ nor $\sigma^2$ (the paper's $\tau^{-1}$). `MCDropout` takes the pair under which
-held-out rows are most likely.
+The prediction is the normal law with these moments, so $\hat\sigma$ is more than the noise.
+Training determines neither $p$ nor $\sigma^2$ (the paper's $\tau^{-1}$). `MCDropout` takes the pair
+under which held-out rows are most likely.
 
 ## From scratch
 
@@ -326,7 +327,7 @@ assert shrinkage["spread of the passes"] < 2 < shrinkage["error against f"]
 table(
     by_size,
     "dropout-size",
-    "With more rows the error falls, but the spread does not follow it. Root mean squares on the toy problem; one fit of each size.",
+    "With more rows the error falls, and the spread far more slowly. Root mean squares on the toy problem; one fit of each size.",
     dict.fromkeys(by_size, ".4f"),
 )
 
@@ -334,7 +335,8 @@ table(
 r"""
 That is why the rate must be chosen from data, and why the first part of {eq}`eq-dropout-moments` is
 a poor guide to where more data would help. The noise is also one number, so the misses in
-{numref}`fig-dropout-band` gather on the right. [Deep ensembles](deep_ensembles.ipynb) address both.
+{numref}`fig-dropout-band` gather on the right. [Deep ensembles](deep_ensembles.ipynb) have no rate
+to set, and learn a noise that varies.
 
 ## When to use it
 

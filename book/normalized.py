@@ -270,7 +270,7 @@ methods = {
     ),
     "split, deep ensemble": (
         SplitConformal(None, "normalized", **settings),
-        COLOURS["ensemble"],
+        "black",
     ),
     "conformal ensemble": (
         SplitConformal(MeanEnsemble(), "normalized", **settings),
@@ -292,6 +292,14 @@ summary = airfoil_summary(
 )
 best, flat = summary.loc["K-fold, deep ensemble"], summary.loc["constant width"]
 assert best["interval score"] < flat["interval score"] and best["coverage"] > 0.85
+assert (
+    summary["interval score"]["split, deep ensemble"] < 0.8 * flat["interval score"]
+)
+spread_width = np.ptp(bands["conformal ensemble"][0], axis=0)
+assert (
+    spread_width[new["angle"] >= 20].mean()
+    > 1.5 * spread_width[new["angle"] <= 8].mean()
+)
 record(
     gain=1 - best["interval score"] / flat["interval score"],
     worst=best["worst angles"],
@@ -306,8 +314,9 @@ figure(
 # %% [markdown]
 r"""
 The K-fold form lowers the constant band's interval score by {glue:text}`gain:.0%`
-({numref}`tab-normalized-airfoil`), and covers {glue:text}`worst:.0%` at its worst angles. The
-conformal ensemble widens at stall too, since its members disagree there.
+({numref}`tab-normalized-airfoil`), and covers {glue:text}`worst:.0%` at its worst angles. Most of
+that gain comes from the learned scale, and a split has it too. The conformal ensemble widens at
+stall too, since its members disagree there.
 
 ## Where it fails
 

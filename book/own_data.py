@@ -209,7 +209,9 @@ figure(
 r"""
 ## The model and its predictions
 
-The recommended method is fitted again, to all rows, and saved as `model.uq`.
+The recommended method is fitted again, to all rows, and saved as `model.uq`. In Python,
+`uqmethods.load("model.uq").predict_interval(X_new, alpha=...)` gives its intervals, where `X_new`
+is a data frame of the inputs above, in that order.
 """
 
 # %%
@@ -226,10 +228,6 @@ loaded = uqmethods.load(folder / "model.uq")
 assert np.array_equal(loaded.predict(X[:100]), model.predict(X[:100]))
 
 # %% tags=["hide-input", "report"]
-say(
-    f"In Python, uqmethods.load('model.uq').predict_interval(X_new, alpha={alpha}) gives its",
-    "intervals, where X_new is a data frame of the inputs above, in that order.",
-)
 names = [
     f"{y.name} {part}" for part in ("predicted", f"lower {level}", f"upper {level}")
 ]
@@ -256,7 +254,7 @@ table(
     results.head(),
     "own-data-predictions",
     f"The first predictions with their {level} bounds, by row of the file that was read.",
-    dict.fromkeys(names, ".4g"),
+    dict.fromkeys(names, "#.4g"),
 )
 scratch.cleanup()
 

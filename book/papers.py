@@ -23,7 +23,6 @@ seed = 0
 
 # %% tags=["hide-input"]
 import sys
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -32,15 +31,7 @@ from uqmethods.book import figure, record, start, style, table
 
 start(device, seed)
 # The study lives beside the chapters, so this notebook needs a clone of the repository.
-sys.path.append(
-    str(
-        next(
-            p
-            for p in [Path.cwd(), *Path.cwd().parents]
-            if (p / "book/study").is_dir()
-        )
-    )
-)
+sys.path += [".", ".."]
 from book.study import plan, store
 
 SETS = [*plan.PAPER_SETS, *plan.LARGE_SETS]
@@ -61,22 +52,23 @@ def gap(method, measure, variant=""):
 
 
 def side_by_side(method, measures, variants, slug, caption):
-    rows = {}
+    values, errors = {}, {}
     for measure in measures:
         theirs = published.loc[method, measure]
         for data in (data for data in SETS if data in theirs.index):
-            pairs = {"published": theirs.loc[data, ["value", "error"]]}
-            for label, name in variants.items():
-                if (name, data) in mean.index:
-                    pairs[label] = (
-                        mean.loc[(name, data), measure],
-                        error.loc[(name, data), measure],
-                    )
-            label = f"{data}, {measure if measure == 'width' else measure.upper()}"
-            rows[label] = {
-                k: "{:.2f} ± {:.2f}".format(*pair) for k, pair in pairs.items()
-            }
-    table(pd.DataFrame(rows).T.rename_axis("data"), slug, caption)
+            row = f"{data}, {measure if measure == 'width' else measure.upper()}"
+            for found, column, ours in [
+                (values, "value", mean),
+                (errors, "error", error),
+            ]:
+                found[row] = {"published": theirs[column][data]} | {
+                    label: ours[measure].get((name, data))
+                    for label, name in variants.items()
+                }
+    values, errors = (
+        pd.DataFrame(d, dtype=float).T.rename_axis("data") for d in (values, errors)
+    )
+    table(values, slug, caption, dict.fromkeys(values, ".2f"), errors=errors)
 
 
 fig, axes = plt.subplots(1, 3, figsize=(8, 3.2), sharex=True, sharey=True)
@@ -184,11 +176,11 @@ The defaults beat or match the paper on every set ({numref}`tab-papers-ensemble`
 settings do badly here. The columns between show why.
 
 1. At a rate of 0.1, with SiLU units and no early stopping, a member's mean sometimes runs away.
-That gives the huge errors and their huge scatter. A lower rate, for longer, mends it. 2. The RMSE
-on energy and yacht then stays as poor as the paper's, or worse. The plain likelihood lets a network
-explain its worst rows as noise, and [stop fitting them](deep_ensembles.ipynb). 3. Weighting the
-loss, with $\beta = 0.5$, removes that. It accounts for most of our lead over the paper on those two
-sets.
+   That gives the huge errors and their huge scatter. A lower rate, for longer, mends it.
+2. The RMSE on energy and yacht then stays as poor as the paper's, or worse. The plain likelihood
+   lets a network explain its worst rows as noise, and [stop fitting them](deep_ensembles.ipynb).
+3. Weighting the loss, with $\beta = 0.5$, removes that. It accounts for most of our lead over the
+   paper on those two sets.
 
 ## Gaussian processes
 
@@ -256,6 +248,8 @@ assert (
 assert (gap("Exact GP", "nll")[["concrete", "yacht"]] < 0).all() and gap(
     "Exact GP", "nll"
 )["energy"] > 0
+chosen, rbf = (mean.loc["Exact GP" + v, "nll"] for v in ("", ", as published"))
+assert (chosen[["yacht", "wine"]] < rbf[["yacht", "wine"]]).all()
 assert (
     gap("CQR", "width", ", half calibrates").item()
     < 0

@@ -42,7 +42,9 @@ r"""
 ## One error bar is not enough
 
 We fit an average of five networks to the lift of 100 airfoil sections from
-[the book's table](airfoil_table.ipynb), and test it on 200 sections that it has never seen.
+[the book's table](airfoil_table.ipynb), and test it on 200 sections that it has never seen. The
+lift comes from the flow solver XFOIL. It rises with the angle of attack until the flow separates,
+which is the **stall**.
 """
 
 # %%
@@ -109,7 +111,8 @@ not normal.
 
 ## Notation
 
-We observe rows $(x_i, y_i)$, and write each target as a mean plus noise:
+We observe rows $(x_i, y_i)$, each with $d$ inputs, and write each target as a mean $f$ plus noise
+of standard deviation (sd) $\sigma$:
 
 $$
 y = f(x) + \sigma(x)\,\varepsilon, \qquad \mathbb{E}[\varepsilon \mid x] = 0, \quad \operatorname{Var}(\varepsilon \mid x) = 1.
@@ -118,17 +121,8 @@ $$ (eq-model)
 A **prediction interval** $C(x) = [L(x), U(x)]$ is meant to hold a new observation $y$, noise
 included. It is wider than a band for the mean $f(x)$, and does not shrink to nothing as data grow.
 
-| Symbol | Meaning |
-|---|---|
-| $x$, $d$ | an input, and its number of components |
-| $f$, $\sigma$ | the true mean and noise standard deviation (sd) |
-| $\hat f$, $\hat\sigma$ | estimates; a hat marks anything that was fitted |
-| $\alpha$ | the share of misses that we accept: 0.1 for a 90% interval |
-| $n$ | the number of rows; in split conformal prediction, of calibration rows |
-| $v_{(r)}$ | the $r$-th smallest of $n$ values, with $v_{(0)} = -\infty$ and $v_{(n+1)} = +\infty$ |
-| $K$, $M$ | the numbers of folds and of ensemble members |
-
-The [notation page](notation.md) lists the rest.
+We write $\alpha$ for the share of misses that we accept: 0.1 for a 90% interval. The
+[notation page](notation.md) lists every symbol.
 
 Every method chapter uses one toy problem, whose truth we know. Its noise grows from left to right:
 
@@ -138,8 +132,8 @@ $$ (eq-demo)
 
 ## Noise and ignorance
 
-Subtract a prediction from {eq}`eq-model`, square, and average over the new noise. The cross term
-vanishes, because the noise has mean zero and the model has not seen it:
+Subtract a fitted prediction $\hat f$ from {eq}`eq-model`, square, and average over the new noise.
+The cross term vanishes, because the noise has mean zero and the model has not seen it:
 
 $$
 \mathbb{E}\left[(y - \hat f(x))^2\right] = \underbrace{\sigma^2(x)}_{\text{noise}} + \underbrace{(f(x) - \hat f(x))^2}_{\text{ignorance}}.

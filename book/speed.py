@@ -170,6 +170,8 @@ table(
 )
 large_table(cpu, "speed-large")
 assert section(cpu, "large")["peak_mb"].max() < 2000
+assert (large["seconds"] / small["seconds"]).drop(["ExactGP", "BBMMGP"]).max() < 11
+assert large["seconds"]["BBMMGP"] < large["seconds"]["ExactGP"]
 
 # %% [markdown]
 r"""

@@ -103,7 +103,7 @@ $$
 k = \lceil (1 - \alpha)(n + 1) \rceil,
 $$ (eq-rank)
 
-and collect every $y$ whose score would be at most the $k$-th smallest calibration score:
+and collect every $y$ whose score would be at most $R_{(k)}$, the $k$-th smallest calibration score:
 
 $$
 C(x) = \left[\hat f(x) - R_{(k)},\ \hat f(x) + R_{(k)}\right].
@@ -172,7 +172,7 @@ $$
 \text{coverage} \sim \operatorname{Beta}(k,\ n + 1 - k), \qquad \text{sd} \approx \sqrt{\frac{\alpha(1 - \alpha)}{n + 2}}.
 $$ (eq-beta-law)
 
-To check it, we keep the network and calibrate it on fresh rows, 1,000 times for each of three
+To check it, we keep the fitted model and calibrate it on fresh rows, 1,000 times for each of three
 sizes. `calibrate` takes a model that is already fitted. Since we know the toy problem's true law,
 we can compute each interval's coverage instead of counting test points.
 """
@@ -221,7 +221,7 @@ figure(
     fig,
     "split-beta-law",
     """The coverage of one calibrated interval follows a Beta law, which narrows as calibration rows
-    are added. 90% intervals for y on the toy problem; one network, 1,000 calibration sets of each
+    are added. 90% intervals for y on the toy problem; one model, 1,000 calibration sets of each
     size n.""",
 )
 

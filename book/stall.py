@@ -25,7 +25,6 @@ seed = 0
 
 # %% tags=["hide-input"]
 import sys
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -39,15 +38,7 @@ from uqmethods.datasets import AIRFOIL_INPUTS, load_airfoil, split_sections
 
 start(device, seed)
 # The study lives beside the chapters, so this notebook needs a clone of the repository.
-sys.path.append(
-    str(
-        next(
-            p
-            for p in [Path.cwd(), *Path.cwd().parents]
-            if (p / "book/study").is_dir()
-        )
-    )
-)
+sys.path += [".", ".."]
 from book.study import plan, store
 from book.study.data import degrees_past_stall
 from book.study.run import STALL_EDGES
@@ -104,21 +95,25 @@ regions = {
     "the last degree up to stall": new["past"].between(-1, 0),
     "2° or more past stall": new["past"] >= 2,
 }
-fig, axes = plt.subplots(1, 3, figsize=(8, 2.8), sharex=True, sharey=True)
-edges = np.linspace(-0.8, 0.8, 81)
-for ax, (name, rows) in zip(axes, regions.items(), strict=True):
+fig, axes = plt.subplots(1, 3, figsize=(8, 2.8), sharey=True)
+for ax, (name, rows), end in zip(
+    axes, regions.items(), [0.2, 0.2, 0.8], strict=True
+):
     own = error[rows]
     ax.hist(
-        np.clip(own, -0.79, 0.79),
-        edges,
+        np.clip(own, -end, end),
+        np.linspace(-end, end, 61),
         density=True,
         color=COLOURS["ensemble"],
         alpha=0.7,
     )
-    grid = np.linspace(-0.8, 0.8, 400)
+    grid = np.linspace(-end, end, 400)
     ax.plot(grid, stats.norm.pdf(grid, own.mean(), own.std()), color="black", lw=1)
     ax.set(
-        title=name, xlabel="True less predicted lift", yscale="log", ylim=(5e-3, 60)
+        title=name,
+        xlabel="True less predicted lift",
+        yscale="log",
+        ylim=(5e-3, 100),
     )
 axes[0].set_ylabel("Density")
 early, near, late = (error[rows] for rows in regions.values())
@@ -133,7 +128,7 @@ figure(
     "stall-error-shapes",
     f"""Errors lean upwards at stall, and have long tails past it. A deep ensemble's errors on
     {len(new):,} XFOIL points of new sections. Lines are normal laws of the same mean and sd; the
-    end bars hold all that lies beyond them.""",
+    end bars hold all that lies beyond them. The right panel spans four times the range.""",
 )
 
 # %% [markdown]
@@ -153,6 +148,7 @@ so no case for a prediction set in two pieces.
 
 # %% tags=["hide-input"]
 LABELS = ["≤ −12", "to −8", "to −4", "to −1.5", "to 0", "to 1.5", "> 1.5"]
+ONE_WIDTH = ["Exact GP", "MC dropout", "Split conformal", "CV+"]
 
 
 def plot_by_distance(bins_of):
@@ -166,7 +162,13 @@ def plot_by_distance(bins_of):
             bins["above"],
         )
         for ax, values in zip(axes.ravel(), shown, strict=True):
-            ax.plot(LABELS, values, lw=1, **style(name))
+            ax.plot(
+                LABELS,
+                values,
+                lw=1,
+                ls="--" if name in ONE_WIDTH else "-",
+                **style(name),
+            )
     titles = [
         "Coverage",
         "Mean width",
@@ -186,7 +188,11 @@ def plot_by_distance(bins_of):
     for ax in axes[1]:
         ax.set_xlabel("Degrees past the stall angle")
     fig.legend(
-        *axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=5
+        *axes[0, 0].get_legend_handles_labels(),
+        loc="outside upper center",
+        ncols=5,
+        handlelength=2.6,
+        columnspacing=1,
     )
     return fig
 
@@ -216,9 +222,9 @@ record(
 figure(
     plot_by_distance(live),
     "stall-xfoil",
-    f"""Methods of one width lose their coverage past stall. 90% intervals for the lift y of
-    {len(new):,} XFOIL points on new sections, from one fit to 1,200 rows, in bands of angle that
-    end at the values shown.""",
+    f"""Methods of nearly one width (dashed) lose their coverage past stall. 90% intervals for the
+    lift y of {len(new):,} XFOIL points on new sections, from one fit to 1,200 rows, in bands of
+    angle that end at the values shown.""",
 )
 
 # %% [markdown]
@@ -325,7 +331,8 @@ figure(
     plot_by_distance({name: tunnel.loc[name] for name in names}),
     "stall-tunnel",
     """Measured lift shows the same loss of coverage past stall. 90% intervals for the lift y in
-    NACA Report 824, pooled over 20 splits of 1,030 training and 115 test rows. Stored results.""",
+    NACA Report 824, pooled over 20 splits of 1,030 training and 115 test rows. Dashed methods have
+    nearly one width. Stored results.""",
 )
 
 # %% [markdown]

@@ -99,8 +99,9 @@ $$
 \operatorname{Var}\left(\frac{1}{M}\sum_m \hat f_m\right) = \frac{M v + M(M-1)\rho v}{M^2} = \rho v + \frac{(1 - \rho)\,v}{M}.
 $$ (eq-correlation-floor)
 
-Members share their training rows, so $\rho > 0$. The first term is the variance that comes from the
-draw of those rows, and no number of members removes it. The second comes from the seed.
+Once the training rows are given, members differ only by their independent seeds. So their
+covariance $\rho v$ is the variance that comes from the draw of those rows, and no number of members
+removes it. The second term comes from the seed.
 
 To test this, we train 20 small networks on each of 40 data sets. We estimate $v$ and $\rho$ from
 four of the networks, and predict the variance of means of the other 16.
@@ -199,7 +200,7 @@ bagged = predictions(
 )
 law, rows = demo_distribution(grid), {}
 for name, fits in [("same rows", plain), ("bagging", bagged)]:
-    for M in (1, 20):
+    for M in (1, 5, 20):
         means = fits.reshape(-1, M, len(grid)).mean(axis=1)
         parts = {
             "noise": law.var().mean(),
@@ -215,8 +216,9 @@ for name, fits in [("same rows", plain), ("bagging", bagged)]:
 parts = 1e4 * pd.DataFrame(rows).T.rename_axis("members")
 variance = parts["variance"].to_numpy()
 assert (
-    variance[2] > variance[0]
-    and variance[3] / variance[2] < variance[1] / variance[0]
+    variance[3] > variance[0]
+    and variance[5] / variance[3] < variance[2] / variance[0]
+    and variance[4] > 0.95 * variance[1]
 )
 table(
     parts,
@@ -229,6 +231,9 @@ table(
 
 # %% [markdown]
 r"""
+What counts is the floor, the product $\rho v$. In {numref}`tab-variance-parts` bagging barely
+lowers it, and with five members it gains nothing.
+
 ## The ambiguity identity
 
 The results above are averages over data sets. One identity holds for your own ensemble, at every
@@ -293,7 +298,7 @@ ax.legend()
 figure(
     fig,
     "variance-airfoil",
-    "The spread is the error that averaging removed, not the error that remains. Ten networks from 2,000 XFOIL points on 100 sections, tested on 200 new sections.",
+    "The spread misses much of the error at stall. Its square is only the difference between the squares of the other two curves. Ten networks from 2,000 XFOIL points on 100 sections, tested on 200 new sections.",
 )
 
 # %% [markdown]
@@ -301,12 +306,12 @@ r"""
 ## Where it fails
 
 Averaging removes {glue:text}`gain:.0%` of the members' squared error in
-{numref}`fig-variance-airfoil`. But on average the squared spread is $v$ less the variance in
-{eq}`eq-correlation-floor`, or $(1 - 1/M)(1 - \rho)\,v$: the very part that averaging takes away.
-The noise, the bias and the floor $\rho v$ are common to all members, and invisible to it. A "90%"
-interval of 1.645 spreads covers {glue:text}`covered:.0%` of these points. For that reason
-`MeanEnsemble` has no intervals of its own. To know the error that remains, measure it on held-out
-rows, as [conformal prediction](split_conformal.ipynb) does.
+{numref}`fig-variance-airfoil`. What it removes is the squared spread, whose mean is $v$ less the
+variance in {eq}`eq-correlation-floor`, or $(1 - 1/M)(1 - \rho)\,v$. The noise, the bias and the
+floor $\rho v$ are common to all members, so the spread cannot show them. A "90%" interval of 1.645
+spreads covers {glue:text}`covered:.0%` of these points. For that reason `MeanEnsemble` has no
+intervals of its own. To know the error that remains, measure it on held-out rows, as
+[conformal prediction](split_conformal.ipynb) does.
 
 ## When to use it
 

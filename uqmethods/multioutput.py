@@ -1,6 +1,5 @@
 """Several targets through one model."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -87,11 +86,9 @@ class MultiOutput(RegressorMixin, BaseEstimator):
             if options.get("confidence") is not None:
                 doubt = 1 - check_fraction(options["confidence"], "confidence")
                 options["confidence"] = 1 - doubt / p
-        bounds = [m.predict_interval(seen, alpha=alpha, **options) for m, seen in self._steps(X)]
+        steps = (through_pipeline(model, X) for model in self.estimators_)
+        bounds = [model.predict_interval(seen, alpha=alpha, **options) for model, seen in steps]
         return Interval(*map(_side_by_side, zip(*bounds, strict=True)))
-
-    def _steps(self, X: Any) -> Iterator[tuple[Any, Any]]:
-        return (through_pipeline(model, X) for model in self.estimators_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

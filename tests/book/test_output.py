@@ -81,6 +81,18 @@ def test_table_cells_stay_text(shown):
         assert [cell.get_text() for cell in cells] == [AWKWARD, "50%"]
 
 
+def test_errors_are_shown_beside_their_values_and_stored_as_numbers(shown, tmp_path, monkeypatch):
+    monkeypatch.setenv(_output.FOLDER_VARIABLE, str(tmp_path))
+    (tmp_path / "run.json").write_text("{}")
+    values = pd.DataFrame({"score": [1.234, 5.0, None]}, index=["a", "b", "c"])
+    errors = pd.DataFrame({"score": [None, 0.26]}, index=["b", "a"])
+    book.table(values, "t", "Caption", {"score": ".1f"}, errors=errors)
+    cells = BeautifulSoup(shown[0]["text/html"], "html.parser").find_all("td")
+    assert [cell.get_text() for cell in cells[1::2]] == ["1.2 ± 0.3", "5.0", "–"]
+    stored = pd.read_csv(tmp_path / "tab-t.csv", index_col=0)
+    assert stored.loc["a"].to_dict() == {"score": 1.234, "score ±": 0.26}
+
+
 def test_a_slug_cannot_be_a_path():
     with pytest.raises(ValueError, match="slug"):
         book.figure(plt.figure(), "../elsewhere", "Caption")

@@ -67,18 +67,28 @@ def figure(fig: Figure, slug: str, caption: str) -> None:
 
 
 def table(
-    frame: pd.DataFrame, slug: str, caption: str, formats: Mapping[str, str] | None = None
+    frame: pd.DataFrame,
+    slug: str,
+    caption: str,
+    formats: Mapping[str, str] | None = None,
+    *,
+    errors: pd.DataFrame | None = None,
 ) -> None:
     """Show a table, which the text refers to as ``tab-<slug>``.
 
     ``formats`` gives columns a format such as ``".1%"``; the others show three digits.
+    ``errors`` has the same rows and columns. Each is shown after a ±, and has its own CSV column.
     """
     _check_slug(slug)
     caption = " ".join(caption.split())
-    cells = frame.apply(lambda col: col.map(lambda v: _format(v, (formats or {}).get(col.name))))
+    cells, numbers = _formatted(frame, formats or {}), frame
+    if errors is not None:
+        errors = errors.reindex_like(frame)
+        cells = cells.where(errors.isna(), cells + " ± " + _formatted(errors, formats or {}))
+        numbers = frame.join(errors.add_suffix(" ±"))
     cells = cells.reset_index(names=frame.index.name or " ")
     if folder := os.environ.get(FOLDER_VARIABLE):
-        numbers = frame.reset_index(names=frame.index.name or "row")
+        numbers = numbers.reset_index(names=frame.index.name or "row")
         _publish(Path(folder, f"tab-{slug}"), caption, numbers, [])
     rows = [cells.columns, *cells.to_numpy()]
     lines = ["| " + " | ".join(_literal(str(cell)) for cell in row) + " |" for row in rows]
@@ -120,6 +130,10 @@ def _publish(stem: Path, caption: str, numbers: pd.DataFrame, images: list[str])
     }
     run = json.loads(stem.with_name(RUN_FILE).read_text(encoding="utf-8"))
     stem.with_suffix(".json").write_text(json.dumps(about | run, indent=1), encoding="utf-8")
+
+
+def _formatted(frame: pd.DataFrame, formats: Mapping[str, str]) -> pd.DataFrame:
+    return frame.apply(lambda column: column.map(lambda v: _format(v, formats.get(column.name))))
 
 
 def _format(value: object, spec: str | None) -> str:
