@@ -175,8 +175,9 @@ r"""
 The defaults beat or match the paper on every set ({numref}`tab-papers-ensemble`), and its own
 settings do badly here. The columns between show why.
 
-1. At a rate of 0.1, with SiLU units and no early stopping, a member's mean sometimes runs away.
-   That gives the huge errors and their huge scatter. A lower rate, for longer, mends it.
+1. At a rate of 0.1, with SiLU units and no early stopping, a member's mean sometimes runs away, and
+   `fit` warns. That gives the huge errors and their huge scatter. A lower rate, for longer, mends
+   it.
 2. The RMSE on energy and yacht then stays as poor as the paper's, or worse. The plain likelihood
    lets a network explain its worst rows as noise, and [stop fitting them](deep_ensembles.ipynb).
 3. Weighting the loss, with $\beta = 0.5$, removes that. It accounts for most of our lead over the

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
 
+from uqmethods import DeepEnsemble
 from uqmethods.neural import _training
 from uqmethods.neural._batches import Member, MemberData, Schedule
 from uqmethods.neural._losses import Pinball, SquaredError
@@ -120,3 +122,16 @@ def test_divergence_is_an_error(table):
             CPU,
             False,
         )
+
+
+def test_a_runaway_with_finite_weights_is_reported(data):
+    model = DeepEnsemble(epochs=5, learning_rate=10, weight_decay=0, early_stopping=False)
+    with pytest.warns(ConvergenceWarning, match="Lower learning_rate") as caught:
+        model.set_params(random_state=0).fit(*data)
+    assert caught[0].filename == __file__
+
+
+def test_an_outlier_is_no_runaway(data, recwarn):
+    X, y = data
+    DeepEnsemble(epochs=5, batch_size=len(y), random_state=0).fit(X, np.r_[1e9, y[1:]])
+    assert not recwarn.list

@@ -1,12 +1,14 @@
 """The one trainer. Ensemble members, folds and repeated splits all train as one batch."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 from tqdm import tqdm
 
@@ -35,13 +37,23 @@ def train(
     epoch_rows = max(len(member.training_rows) for member in members)
     total = len(batches) * schedule.n_steps
     with tqdm(total=total, disable=not verbose, unit="step") as progress, torch.inference_mode():
-        trained = []
+        trained, worst_error = [], 0.0
         for batch in batches:
             data = MemberData(table, [members[i] for i in batch], epoch_rows)
-            trained.append(_train_batch(data, loss, schedule, progress.update))
+            batch_weights, error = _train_batch(data, loss, schedule, progress.update)
+            trained.append(batch_weights)
+            worst_error = max(worst_error, error)
     weights = [np.concatenate(parts) for parts in zip(*trained, strict=True)]
     if not all(np.isfinite(part).all() for part in weights):
         raise FloatingPointError("Training diverged. Lower learning_rate.")
+    # No constant between the targets errs by more than their range.
+    if worst_error > 2 * max(float(np.ptp(rows[:, -1])), 1):
+        warnings.warn(
+            "A network ran away: it misses one of its own training rows by more than twice the "
+            "range of y. Lower learning_rate.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
     return weights
 
 
@@ -58,7 +70,8 @@ def _train_batch(
     loss: Loss,
     schedule: Schedule,
     report_step: Callable[[], object],
-) -> Weights:
+) -> tuple[Weights, float]:
+    """The weights to keep, and their largest error on the last step's rows."""
     members, device = data.members, data.table.device
     drawn = [initial_weights(schedule.sizes, member.rng) for member in members]
     optimiser = _AdamW([np.stack(parts) for parts in zip(*drawn, strict=True)], device)
@@ -85,10 +98,9 @@ def _train_batch(
 
     # A member that was never validated, or never had a finite loss, keeps its last weights.
     stopped = best_loss.isfinite()[:, None, None]
-    return [
-        torch.where(stopped, best, last).cpu().numpy()
-        for best, last in zip(best_weights, weights, strict=True)
-    ]
+    kept = [torch.where(stopped, *pair) for pair in zip(best_weights, weights, strict=True)]
+    errors = forward(kept, inputs)[:, 0] - targets[:, 0]
+    return [part.cpu().numpy() for part in kept], float(errors.abs().max())
 
 
 class _AdamW:
