@@ -390,7 +390,7 @@ record(worst=summary["worst angles"]["CV+"])
 figure(
     plot_airfoil(new, bands),
     "cv-airfoil",
-    """Folds cover well overall, but their width still barely follows the stall. 90%
+    """Folds cover well overall, but their width grows too little at stall. 90%
     intervals for the lift y of 200 new sections, from 2,000 XFOIL points on 100 sections in ten
     folds. Left: CV+ on one thin section.""",
 )

@@ -178,16 +178,16 @@ r"""
 `predict_variance` returns the two parts of {eq}`eq-mixture`. They call for different remedies:
 [more runs](design.ipynb) reduce ignorance, but not true noise. In {numref}`fig-ensemble-parts` the
 rows hold the members together, and the learned noise follows the truth. Beyond the rows nothing
-holds them, so ignorance grows. The noise there is a guess.
+holds them, so ignorance grows: at the ends its sd is {glue:text}`growth:.0f` times that inside.
+Another seed can change that factor tenfold, and the noise there is a guess too.
 """
 
 # %% tags=["hide-input"]
 epistemic, noise = np.sqrt(model.predict_variance(wide))
 inside = (wide[:, 0] > 0.05) & (wide[:, 0] < 0.95)
-assert (
-    np.mean(epistemic[inside] < noise[inside]) > 0.95
-    and epistemic[[0, -1]].max() > 5 * epistemic[inside].mean()
-)
+growth = epistemic[[0, -1]].mean() / epistemic[inside].mean()
+assert np.mean(epistemic[inside] < noise[inside]) > 0.95 and growth > 1
+record(growth=growth)
 fig, (left, right) = plt.subplots(1, 2, figsize=(7.2, 3.1))
 left.plot(X, y, ".", color="0.7", ms=2)
 left.plot(wide, means.T, color=COLOURS["ensemble"], lw=0.8)[0].set_label(

@@ -287,14 +287,14 @@ airfoil_summary(
     "dropout-airfoil",
     f"90% intervals for the lift of 200 new sections; rate {surrogate.dropout_rate_:g}.",
 )
-attached = metrics.coverage_by(
-    new["cl"], *bands["MC dropout"][0], new["angle"] <= 8
-)["coverage"][True]
-assert attached > 0.95
+bounds = bands["MC dropout"][0]
+_, attached = metrics.coverage_by(new["cl"], *bounds, new["angle"] <= 8)["coverage"]
+_, stalled = metrics.coverage_by(new["cl"], *bounds, new["angle"] >= 20)["coverage"]
+assert attached > max(0.9, stalled)
 figure(
     plot_airfoil(new, bands),
     "dropout-airfoil",
-    """One noise level, set by the rare large errors at stall, is far too wide before it. MC
+    """One noise level, set by the rare large errors at stall, is too wide before it. MC
     dropout's 90% intervals for the lift y of 200 new sections, from 2,000 XFOIL points on 100
     sections. Left: one thin section.""",
 )

@@ -212,6 +212,7 @@ flat, adaptive = (
     ["Deep ensemble", "K-fold CQR", "Normalized CV+"],
 )
 assert last["coverage"][flat].mean() < min(0.9, last["coverage"][adaptive].mean())
+assert all(live[name]["coverage"].argmin() >= 5 for name in ONE_WIDTH)
 growth = last["width"]["Normalized CV+"] / live["Normalized CV+"]["width"].iloc[0]
 assert growth > 2
 record(
@@ -222,7 +223,7 @@ record(
 figure(
     plot_by_distance(live),
     "stall-xfoil",
-    f"""Methods of nearly one width (dashed) lose their coverage past stall. 90% intervals for the
+    f"""Methods of nearly one width (dashed) cover least past stall. 90% intervals for the
     lift y of {len(new):,} XFOIL points on new sections, from one fit to 1,200 rows, in bands of
     angle that end at the values shown.""",
 )
@@ -231,7 +232,7 @@ figure(
 r"""
 Past stall, split conformal covers {glue:text}`flat:.0%` ({numref}`fig-stall-xfoil`). It keeps its
 average by covering nearly everything before stall. The Gaussian process and MC dropout have one
-noise level, and so the same shape of fault. The methods that learn a scale do far better:
+noise level, and so the same shape of fault. The methods that learn a scale cover more evenly:
 normalized CV+ is {glue:text}`growth:.1f` times as wide past stall as well before it, and covers
 {glue:text}`adaptive:.0%` there.
 

@@ -83,9 +83,11 @@ class Preconditioner:
         )
         rows, slots = torch.nonzero(pattern.neighbours >= 0, as_tuple=True)
         indices = torch.stack([rows, pattern.neighbours[rows, slots]])
-        sparse = torch.sparse_coo_tensor(
-            indices, entries[rows, slots], (n, n), device=rows.device, check_invariants=False
-        )
+        # PyTorch 2.11 warns unless the checks are switched off in this way.
+        with torch.sparse.check_sparse_tensor_invariants(False):
+            sparse = torch.sparse_coo_tensor(
+                indices, entries[rows, slots], (n, n), device=rows.device
+            )
         self.sparse, self.sparse_transposed = sparse.coalesce(), sparse.t().coalesce()
 
         # Woodbury's usual form squares the condition number, and fails at low noise. QR does not.
