@@ -38,7 +38,8 @@ from matplotlib.colors import Normalize
 
 fig, axes = plt.subplots(1, 3, figsize=(8, 3.2))
 shade = plt.cm.ScalarMappable(Normalize(8, 24), "viridis")
-for _, polar in airfoil[airfoil["reynolds"] == 2e6].groupby("polar"):
+shown = airfoil[airfoil["reynolds"] == 2e6]
+for _, polar in shown.groupby("polar"):
     with_gaps = polar.set_index("angle").reindex(range(-6, 25))
     for ax, column in zip(axes, ["cl", "cd", "cm"], strict=True):
         ax.plot(
@@ -55,6 +56,7 @@ figure(
     "airfoil-polars",
     """Thick sections stall gently and thin ones abruptly. XFOIL polars of 300 NACA four-digit
     sections at a Reynolds number of 2 million. A line breaks where XFOIL did not converge.""",
+    shown[["section", "thickness", "angle", "cl", "cd", "cm"]],
 )
 
 # %% [markdown]

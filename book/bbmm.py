@@ -335,10 +335,11 @@ for (rank, error), colour in zip(
         color=colour,
         alpha=0.2,
         lw=0,
+        label=ax.lines[-1].get_label(),
     )
 ax.axhline(0, color="0.4", ls=":", lw=1)
 ax.set(xscale="log", xlabel="Iterations T", ylabel="Error in the log-determinant")
-ax.legend()
+ax.legend(handles=ax.lines[:2])
 figure(
     fig,
     "bbmm-log-determinant",

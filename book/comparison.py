@@ -12,10 +12,10 @@
 r"""
 # Which method when
 
-We ran every method of this book with its defaults, beside four from other libraries, on the same
-splits of ten data sets. This page draws on the **stored results** of that study, which takes about
-three processor-hours: it downloads nothing, and repeats only a slice, as a check. In a hurry, go to
-[the guide](#guide).
+We ran every method of this book with its defaults, beside four from other libraries, on shared
+splits of ten data sets, leaving the slowest off the two largest. This page draws on the **stored
+results** of that study, which takes about three processor-hours: it downloads nothing, and repeats
+only a slice, as a check. In a hurry, go to [the guide](#guide).
 """
 
 # %% tags=["parameters"]
@@ -101,6 +101,9 @@ figure(
     """Networks that learn their own scale give the best intervals. Each point is one of seven data
     sets of 300 to 1,600 rows (all but tunnel-sections): a method's mean 90% interval score for y,
     over that of the best of four peers on the same splits. Bars are medians.""",
+    ratios.loc[ranked.index, BY_ROW]
+    .assign(median=ranked)
+    .reset_index(names="method"),
 )
 
 # %% [markdown]
@@ -141,8 +144,9 @@ splits of these same sets, which flatters them a little.
 table(
     means("interval_score")[SMALL],
     "study-scores",
-    """Mean 90% interval score, in the units of each target. Lower is better. On tunnel-sections
-    a split has three calibration sections, too few for a finite interval.""",
+    """Mean 90% interval score, in the units of each target. Lower is better. Slow methods have
+    fewer splits, so these means do not reproduce the paired ratios. On tunnel-sections a split has
+    three calibration sections, too few for a finite interval.""",
 )
 versus = pd.DataFrame(
     [against_best_peer(data, BEST) for data in EVERY_SET],
@@ -182,9 +186,9 @@ the one split of protein. The other three teach something.
   have no copy in training, the ratio to the best peer is {glue:text}`unseen:.2f`.
 - **Power** has a fine local pattern, which trees and a rough kernel follow and our small networks
   smooth over.
-- **Tunnel-sections** is within error of a tie. With 13 sections to calibrate on, the group weights
-  make our intervals [cover nearly everything](stall.ipynb). scikit-learn's GP has narrower ones,
-  but covers {glue:text}`peer_covers:.0%`.
+- **Tunnel-sections** is within error of a tie. With 13 sections to calibrate on, the
+  [group weights](exchangeability.ipynb) make our intervals [cover nearly everything](stall.ipynb).
+  scikit-learn's GP has narrower ones, but covers {glue:text}`peer_covers:.0%`.
 
 ## Width against coverage
 """
@@ -196,7 +200,11 @@ for ax, data in zip(axes.ravel(), SMALL, strict=True):
     for method in OURS + PEERS:
         ax.plot(coverage[data][method], width[data][method], ls="", **style(method))
     ax.axvline(0.9, color="0.4", ls=":", lw=1)
-    ax.set(title=data, xticks=[0.8, 0.9, 1])
+    ax.set(title=data, xticks=[0.8, 0.9, 1], yscale="log")
+    widths = width[data][np.isfinite(width[data])]
+    ticks = [float(f"{w:.2g}") for w in np.geomspace(widths.min(), widths.max(), 4)]
+    ax.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
+    ax.minorticks_off()
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.tick_params(labelsize=8)
 fig.supylabel("Mean width, in the units of the target", fontsize=10)
@@ -207,7 +215,8 @@ figure(
     fig,
     "study-width-coverage",
     """Most methods cover about 90%, and differ far more in width. Nominal 90% intervals for y, as
-    means over up to 20 splits. The best place is low, and on or right of the dotted line.""",
+    means over up to 20 splits. The best place is low, and on or right of the dotted line. Widths
+    are on a log scale; on tunnel-sections the split methods are infinite, and absent.""",
 )
 distributional = coverage.loc[OURS[:4]]
 assert (
@@ -225,15 +234,16 @@ record(
 # %% [markdown]
 r"""
 Our four distributional methods cover from {glue:text}`least:.0%` to {glue:text}`most:.0%`
-({numref}`fig-study-width-coverage`). No conformal method falls below 90% by more than sampling
-error; the lowest mean is {glue:text}`least_conformal:.1%`. The K-fold forms tend to cover more than
-they claim, since their folds disagree, and CV-minmax most of all.
+({numref}`fig-study-width-coverage`). None of our conformal methods falls below 90% by more than
+sampling error; the lowest mean is {glue:text}`least_conformal:.1%`. The K-fold forms tend to cover
+more than they claim, since their folds disagree, and CV-minmax most of all.
 
 ## Accuracy against time
 """
 
 # %% tags=["hide-input"]
-seconds = means("fit_time")[BY_ROW].dropna().median(axis=1)
+# CV-minmax is the same fit as CV+, and would hide it.
+seconds = means("fit_time")[BY_ROW].dropna().median(axis=1).drop("CV-minmax")
 fig, axes = plt.subplots(1, 2, figsize=(8, 4.2), sharex=True)
 for ax, measure, name in zip(
     axes, ["interval_score", "rmse"], ["Interval score", "RMSE"], strict=True
@@ -256,13 +266,26 @@ figure(
     sets of 300 to 1,600 rows, at 90%. Times are processor seconds on one thread.""",
 )
 assert seconds["Deep ensemble"] < seconds[BEST] / 2
-record(deep_seconds=seconds["Deep ensemble"], best_seconds=seconds[BEST])
+values = means("interval_score")[BY_ROW]
+split_loss = (values.loc["Normalized split"] / values.loc[BEST]).median() - 1
+assert (
+    split_loss > 0 and seconds["Normalized split"] < 1.2 * seconds["Deep ensemble"]
+)
+record(
+    deep_seconds=seconds["Deep ensemble"],
+    best_seconds=seconds[BEST],
+    split_loss=split_loss,
+    best_covers=coverage.loc[BEST].min(),
+)
 
 # %% [markdown]
 r"""
 A deep ensemble fits in {glue:text}`deep_seconds:.1f` s, and normalized CV+ in
-{glue:text}`best_seconds:.1f` s ({numref}`fig-study-time`). The extra seconds buy little accuracy.
-They buy the guarantee.
+{glue:text}`best_seconds:.1f` s ({numref}`fig-study-time`). The extra seconds buy little accuracy,
+but calibrate the intervals. A normalized split does that in the ensemble's own time, with a score
+that is {glue:text}`split_loss:.0%` worse. Its guarantee is also the stronger one. CV+ covered at
+least {glue:text}`best_covers:.1%` on every set, but by {eq}`eq-cv-bound` is proven only to a little
+under 80%.
 
 (large-tables)=
 ### Large tables
@@ -289,6 +312,9 @@ table(
 )
 wine = means("interval_score")["wine"]
 assert wine["K-fold CQR"] < wine[BEST]
+assert (
+    means("interval_score").loc["K-fold CQR"] / means("interval_score").loc[BEST]
+).max() < 1.15
 power = means("interval_score")["power"]
 assert power.idxmin() == "BBMM GP"
 
@@ -296,7 +322,7 @@ assert power.idxmin() == "BBMM GP"
 r"""
 The exact GPs, ours and scikit-learn's, are absent from {numref}`tab-study-large`: their time grows
 as $n^3$, and ours takes most of a minute on 3,000 rows. The BBMM GP reaches power, where it is the
-best method of all, but protein is beyond a CPU. The other K-fold forms were left off protein to
+best method of all, but was not tried on protein. The other K-fold forms were left off protein to
 save time; each would take about as long as normalized CV+.
 
 ## Learning curves
@@ -323,7 +349,12 @@ for ax, (data, sizes), unit in zip(
         own = curves.query("data == @data and method == @method").groupby("size")[
             "interval_score"
         ]
-        ax.errorbar(own.mean().index, own.mean(), own.sem(), lw=1, **style(method))
+        line = (
+            "--" if method in ("Normalized CV+, GP", "MAPIE CV+, boosting") else "-"
+        )
+        ax.errorbar(
+            own.mean().index, own.mean(), own.sem(), lw=1, ls=line, **style(method)
+        )
     ax.set(
         title=data,
         xscale="log",
@@ -389,7 +420,9 @@ for data in plan.CURVES:
 ratio, error = (pd.Series(tested).str[i].unstack(sort=False) for i in (0, 1))
 few = ["airfoil 50, 100", "concrete 50, 100"]
 assert (ratio.loc["networks / GP", few] - 1).abs().max() < 0.1
-assert ratio.loc["the same in CV+", few[0]] > 1
+assert (
+    ratio.loc["the same in CV+", few[0]] > 1 > ratio.loc["the same in CV+", few[1]]
+)
 assert (
     ratio.loc[["networks / GP", "the same in CV+"]].drop(columns=few).max(axis=None)
     < 1
@@ -410,9 +443,10 @@ table(
 
 # %% [markdown]
 r"""
-**The GP wins on little smooth data: it ties.** With 50 or 100 rows, neither it nor a deep ensemble
-leads by much ({numref}`tab-study-beliefs`), though inside CV+ the GP is ahead on the airfoils. From
-200 rows the networks win. Stall is not smooth, and a truly smooth function may favour the GP.
+**The GP wins on few rows: no, it ties.** With 50 or 100 rows, neither it nor a deep ensemble leads
+by much ({numref}`tab-study-beliefs`), though inside CV+ the GP is ahead on the airfoils and behind
+on concrete. From 200 rows the networks win. Stall is not smooth, and a truly smooth function may
+favour the GP.
 
 **CV+ beats a split on small data: yes.** On concrete its lead shrinks as rows are added, but not on
 the airfoils.
@@ -420,9 +454,9 @@ the airfoils.
 **CQR pays in RMSE: no.** Its median is within a few per cent of a squared-error network's mean, at
 every size.
 
-**K-fold CQR is erratic below about 200 rows: no.** It stays within 10% of normalized CV+, and does
-no worse on few rows than on many. Our quantile network stretches its quantiles to fit held-out
-rows, which few rows would otherwise leave too narrow.
+**K-fold CQR is erratic below about 200 rows: no.** It stays within 10% of normalized CV+ at every
+size. Our quantile network stretches its quantiles to fit held-out rows, which few rows would
+otherwise leave too narrow.
 
 **The conformal ensemble is poor below a few hundred rows: yes, and above too.** Its spread misses
 the noise at any size. On few rows of the airfoils it is also the most erratic.
@@ -437,20 +471,21 @@ your rows come in families. Depart from it as follows.
 |---|---|---|
 | you have about 100 rows or fewer | also try `CrossConformal(ExactGP(), "normalized")` | either may win there |
 | you have over 20,000 rows | `SplitConformal`, with `"quantile"` or `"normalized"` | one fit, and rows to spare |
-| errors are skewed, or the target takes few values | `CrossConformal(conformity_score="quantile")` | it does better on wine, and about as well elsewhere |
-| you need one side, a region or a confidence | `SplitConformal`, [with its options](exchangeability.ipynb) | they are proven only for a split |
+| errors are skewed, or the target takes few values | `CrossConformal(conformity_score="quantile")` | it does better on wine, and is within 15% elsewhere |
+| you need a one-sided bound, coverage within each region, or a tolerance interval | `SplitConformal`, [with its options](exchangeability.ipynb) | they are proven only for a split |
 | you need a whole distribution, or many quick refits | `DeepEnsemble` | as good a score, but no guarantee |
-| you have fewer than about 20 groups | `DeepEnsemble`, beside normalized CV+ | a guarantee then costs much width, and needs at least 9 |
+| you have fewer than about 20 groups | `DeepEnsemble`, beside normalized CV+ | calibration then costs much width, and ten folds need ten groups |
 | the function is smooth, or you need joint draws | `ExactGP`; `BBMMGP` above a few thousand rows | the only models here with a covariance between points |
 | you already have a model | `SplitConformal(model).calibrate(...)` on fresh rows | no refit |
 
 We found no case for MC dropout or the conformal ensemble, and CV-minmax only adds width. Ten data
-sets do not settle yours: [`make report`](own_data.ipynb) runs this comparison on it.
+sets do not settle yours: [`make report`](own_data.ipynb) compares up to seven of these methods on
+it.
 
 ## Checking and rerunning the study
 
-Each build refits a slice on the airfoil table, with the study's own seeds, and fails if the stored
-rows have gone stale. The Gaussian process must agree within 2%. Networks train differently on
+Each build refits a slice on the airfoil table, with the study's own seeds, and fails if the result
+has changed grossly. The Gaussian process must agree within 2%. Networks train differently on
 another processor, so their mean over the slice must agree within two standard errors of such a
 mean, taken from the scatter between the stored splits.
 """

@@ -12,9 +12,9 @@
 r"""
 # Designing with a surrogate
 
-An optimiser seeks out the places where a surrogate is too hopeful. This chapter optimises a lower
-bound instead of the prediction, asks what that gains, and then uses the uncertainty to choose the
-next runs. Both steps choose their own inputs, and **a chosen input carries no guarantee**.
+An optimiser can seek out the places where a surrogate is too hopeful. This chapter optimises a
+lower bound instead of the prediction, asks what that gains, and then uses the uncertainty to choose
+the next runs. Both steps choose their own inputs, and **a chosen input carries no guarantee**.
 """
 
 # %% tags=["parameters"]
@@ -84,8 +84,10 @@ table(
 
 # %% [markdown]
 r"""
-The joint coverage in {numref}`tab-joint-coverage` has room to spare: the bound {eq}`eq-union-bound`
-is tight only if no two outputs ever miss together, and a misplaced stall spoils all three.
+The joint coverage in {numref}`tab-joint-coverage` has room to spare, mostly because each output
+overcovers. With 60 calibration sections, the [new section's weight](exchangeability.ipynb) of 1/61
+takes half of an output's 3.3%. And {eq}`eq-union-bound` is tight only if no two outputs ever miss
+together.
 
 ## A bound with a gradient
 
@@ -183,6 +185,7 @@ for ax, (merit, X), title in zip(
         mfc="white",
         mec="black",
         clip_on=False,
+        label="optimum",
     )
     ax.set(
         xlabel="Camber (% of chord)",
@@ -250,8 +253,9 @@ table(
     mean,
     "design-choices",
     """Caution changes the promise far more than the choice. The chosen section's lift-to-drag ratio
-    as a share of the best among 150 held-out sections, over 51 conditions. Means and standard
-    errors over eight surrogates.""",
+    as a share of the best among 150 held-out sections, over 51 conditions. “Worst” is the least
+    over the conditions, and “promise kept” the share of them in which the truth reached the
+    promise. Means and standard errors over eight surrogates.""",
     dict.fromkeys(mean, ".1%"),
     errors=by_rule.sem(),
 )
@@ -259,9 +263,9 @@ table(
 # %% [markdown]
 r"""
 The two rules pick sections of about equal merit ({numref}`tab-design-choices`). What differs is the
-number that you take to the design review. A prediction is no promise: the naive optimum reaches its
-own only {glue:text}`naive_kept:.0%` of the time. The cautious optimum meets its bound
-{glue:text}`kept:.0%` of the time.
+number that you take to the design review. A prediction is no promise, since even an unbiased one is
+reached only half the time: the naive choice reaches its own {glue:text}`naive_kept:.0%` of the
+time. The cautious optimum meets its bound {glue:text}`kept:.0%` of the time.
 
 That last figure is an observation and **not a guarantee**. The bound {eq}`eq-ratio-bound` is for a
 random input of the whole table. Over all our candidates, which are only a part of it, it held
@@ -345,8 +349,8 @@ figure(
 r"""
 At 400 rows, the share of the error that choosing by uncertainty saves is {glue:text}`gain:.0%`,
 with a standard error of {glue:text}`gain_error:.0%` ({numref}`fig-active-learning`). That rule
-favours the stall: {glue:text}`high_active:.0%` of its last batch is at 16° or more, against
-{glue:text}`high_random:.0%` of a random one.
+favours the stall: {glue:text}`high_active:.0%` of the next batch that it would draw is at 16° or
+more, against {glue:text}`high_random:.0%` of a random one.
 
 Such rows are good for training, and **wrong for calibration**, even if the model has not seen them.
 We calibrate the last models on 100 unseen rows of three kinds: drawn by uncertainty; those with the

@@ -308,11 +308,13 @@ for weights, name, colour in [
     )
 left.set(xlabel="Angle of attack (deg)", ylabel="Density")
 left.legend()
-right.boxplot(
+boxes = right.boxplot(
     shifted.values(),
     tick_labels=[n.replace(" ", "\n") for n in shifted],
     medianprops={"color": COLOURS["split"]},
 )
+for part, lines in boxes.items():
+    plt.setp(lines, label=part)
 right.axhline(0.9, color="0.4", ls=":", lw=1)
 right.set_ylabel("Coverage of the new inputs")
 right.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

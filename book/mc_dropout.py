@@ -250,7 +250,9 @@ for curve, colour, name in [
     (smooth, COLOURS["dropout"], "fixed masks"),
 ]:
     left.plot(near, curve, color=colour, label=name)
-    right.plot(near[1:], np.diff(curve) / np.diff(near[:, 0]), color=colour)
+    right.plot(
+        near[1:], np.diff(curve) / np.diff(near[:, 0]), color=colour, label=name
+    )
 left.set(xlabel="x", ylabel="Predicted mean")
 right.set(xlabel="x", ylabel="Slope by finite differences")
 left.legend()

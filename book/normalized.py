@@ -210,7 +210,7 @@ for name, style in zip(local, ["-", "--", "-.", ":"], strict=True):
         color=colour,
         label=f"{name} ({local[name].mean():.1%})",
     )
-    right.plot(grid, widths[name], style, color=colour)
+    right.plot(grid, widths[name], style, color=colour, label=name)
 left.set(xlabel="x", ylabel="Coverage at x")
 left.legend(title="Scale (overall coverage)")
 right.set(xlabel="x", ylabel="Width", ylim=(0, 0.5))

@@ -71,7 +71,7 @@ def side_by_side(method, measures, variants, slug, caption):
     table(values, slug, caption, dict.fromkeys(values, ".2f"), errors=errors)
 
 
-fig, axes = plt.subplots(1, 3, figsize=(8, 3.2), sharex=True, sharey=True)
+fig, axes = plt.subplots(1, 3, figsize=(8, 3.2), sharey=True)
 for ax, method in zip(
     axes, ["MC dropout", "Deep ensemble", "Exact GP"], strict=True
 ):
@@ -102,7 +102,7 @@ figure(
     "papers-nll",
     """With their defaults, the networks match or beat most published likelihoods. Test negative
     log-likelihood of y, less the published figure, so left of the line is better. Bars are one
-    standard error of ours over the standard splits.""",
+    standard error of ours over the standard splits. Each panel has its own scale.""",
 )
 
 # %% [markdown]
@@ -180,8 +180,8 @@ settings do badly here. The columns between show why.
    it.
 2. The RMSE on energy and yacht then stays as poor as the paper's, or worse. The plain likelihood
    lets a network explain its worst rows as noise, and [stop fitting them](deep_ensembles.ipynb).
-3. Weighting the loss, with $\beta = 0.5$, removes that. It accounts for most of our lead over the
-   paper on those two sets.
+3. Weighting the loss, with $\beta = 0.5$, removes that. It accounts for most of our lead in RMSE
+   over the paper on those two sets.
 
 ## Gaussian processes
 
@@ -204,8 +204,8 @@ side_by_side(
 r"""
 With the RBF kernel we agree with the published figures to within their scatter
 ({numref}`tab-papers-gp`). The default also chooses among three Matérn kernels, which helps on yacht
-and wine. On energy it does not reach the published figure. Its intervals there also
-[cover too little](comparison.ipynb): one noise level does not fit that simulation.
+and wine. On energy it gains nothing, and its intervals [cover too little](comparison.ipynb): one
+noise level does not fit that simulation.
 
 ## Conformalized quantile regression
 

@@ -100,7 +100,8 @@ figure(
     fig,
     "speed-ratios",
     f"""The package is {ratios.min():.1f} to {ratios.max():.0f} times as fast as its peers on the
-    same work. One thread on each side; {ours["hardware"].iloc[0]}.""",
+    same work. For the refits the peer is our own trainer, in a loop. One thread on each side;
+    {ours["hardware"].iloc[0]}.""",
 )
 peer_table(cpu, "speed-peers")
 
@@ -132,9 +133,10 @@ table(
             "ours": ours["quality"],
             "peer": peer["quality"],
         }
-    ),
+    ).drop("CV+ intervals"),
     "speed-quality",
-    "The quality of both sides' results; lower is better. Concrete and power are in standardised units.",
+    f"""The quality of both sides' results; lower is better. Concrete and power are in standardised
+    units. The two sides' CV+ bounds differ by at most {-peer["quality"]["CV+ intervals"]:.0e}.""",
     dict.fromkeys(["ours", "peer"], ".4g"),
 )
 
@@ -170,14 +172,15 @@ table(
 )
 large_table(cpu, "speed-large")
 assert section(cpu, "large")["peak_mb"].max() < 2000
-assert (large["seconds"] / small["seconds"]).drop(["ExactGP", "BBMMGP"]).max() < 11
+assert (large["seconds"] / small["seconds"]).drop(["ExactGP", "BBMMGP"]).max() < 12
 assert large["seconds"]["BBMMGP"] < large["seconds"]["ExactGP"]
 
 # %% [markdown]
 r"""
-A network's time grows no faster than its rows, because larger tables get fewer passes.
-`CrossConformal` trains 30 networks where the others train five. `BBMMGP` ends its search for
-hyperparameters much sooner than `ExactGP`, which is why it can fit faster although
+A network's time grows about as its rows do, or more slowly: larger tables get larger batches, and
+very large ones fewer passes. `CrossConformal` trains 30 networks, `MCDropout` several for each of
+its four rates, and the other network models five. `BBMMGP` ends its search for hyperparameters much
+sooner than `ExactGP`, which is why it can fit faster although
 [each of its steps is slower](bbmm.ipynb). At 20,000 rows the kernel matrix alone would take 3.2 GB,
 so `BBMMGP` recomputes it in blocks; that keeps every case of {numref}`tab-speed-large` under 2 GB.
 

@@ -282,22 +282,24 @@ for form, place in [("asymmetric", "all"), ("asymmetric, by angle", "from 18°")
     for column in (f"below, {place}", f"above, {place}"):
         assert 0.035 < rates[column][form] < 0.05 + 4 * errors[column][form]
 assert rates["below, all"]["asymmetric, 2% below"] < 0.025
+assert (rates["below, past stall"] > rates["above, past stall"]).iloc[:2].all()
 table(
     rates,
     "stall-sides",
-    """Asymmetric CQR holds each side to its own rate of misses. The share
-    of 3,000 XFOIL points that lie below and above nominal 90% intervals, as means over 100
-    calibration sets of 600 rows.""",
+    """Asymmetric CQR holds each side to its own rate of misses, but only on average over the
+    inputs. The share of 3,000 XFOIL points that lie below and above nominal 90% intervals, as means
+    over 100 calibration sets of 600 rows.""",
     dict.fromkeys(rates, ".1%"),
 )
 
 # %% [markdown]
 r"""
-Plain CQR is often near balance already, when both its quantiles are fitted well
+Over all points, plain CQR is often near balance already, when both its quantiles are fitted well
 ({numref}`tab-stall-sides`). The asymmetric form makes that a guarantee, and lets you move misses to
-the harmless side. With [categories](exchangeability.ipynb) it holds within each band of angles. It
-promises nothing for the points that really are past stall: having stalled is a fact about $y$, and
-no method can calibrate on it.
+the harmless side. But past stall both forms miss mostly on the harmful side. With
+[categories](exchangeability.ipynb), here cut at 12° and 18°, the rates hold within each band of
+angles. Even that promises nothing for the points that really are past stall: having stalled is a
+fact about $y$, and categories see only the inputs.
 
 ## In the wind tunnel
 
@@ -338,16 +340,16 @@ figure(
 
 # %% [markdown]
 r"""
-The pattern holds ({numref}`fig-stall-tunnel`): past stall, split conformal covers
-{glue:text}`tunnel_flat:.0%` and normalized CV+ {glue:text}`tunnel_adaptive:.0%`. But just after the
-peak every method dips. The first band is hard here too, since these polars also run through the
-stall at negative angles.
+The pattern holds ({numref}`fig-stall-tunnel`): over the two bands past the peak, split conformal
+covers {glue:text}`tunnel_flat:.0%` and normalized CV+ {glue:text}`tunnel_adaptive:.0%`. But just
+after the peak every method dips. Unlike XFOIL's, the first band is not easy, since these polars
+also run through the stall at negative angles.
 
 Those test rows lie between training rows of the same polar. A *new section* is harder, and 15
 sections are few. With two held out, a split has too few calibration sections for a finite interval.
-Normalized CV+ must set aside the new section's weight of 1/14, so it covers
-{glue:text}`sections_coverage:.0%`, at {glue:text}`sections_wider:.1f` times the width of a deep
-ensemble, which covers {glue:text}`sections_deep:.0%` and promises nothing.
+Normalized CV+ must set aside the [new section's weight](exchangeability.ipynb) of 1/14, so it
+covers {glue:text}`sections_coverage:.0%`, at {glue:text}`sections_wider:.1f` times the width of a
+deep ensemble, which covers {glue:text}`sections_deep:.0%` and promises nothing.
 
 ## What to do near stall
 

@@ -55,22 +55,52 @@ def test_the_plotted_numbers_are_those_that_were_drawn():
     left.errorbar([7], [8], [0.5], fmt="o", label="mean")
     left.fill_between([0, 1], [2, 3], [4, 5], label="band")
     left.axhline(0.9)
+    left.axvline(1.5, label="true\nvalue")
     right.barh(["gp", "cqr"], [10, 20], label="bars")
     right.stairs([0.25], [1, 3], label="steps")
     table = plotted_numbers(fig)
     points = {
-        name: set(zip(rows["x"], rows["y"], strict=True)) for name, rows in table.groupby("label")
+        name: rows[["kind", "x", "y", "x_end", "y_end"]]
+        .stack()
+        .dropna()
+        .groupby(level=0)
+        .agg(tuple)
+        .tolist()
+        for name, rows in table.groupby("label")
     }
-    assert points.keys() == {"line", "dot", "mean", "band", "bars", "steps"}
-    assert (points["line"], points["dot"]) == ({(1, 3), (2, 4)}, {(5, 6)})
-    assert points["mean"] == {(7, 7.5), (7, 8), (7, 8.5)}
-    assert points["band"] == {(0, 2), (0, 4), (1, 3), (1, 5)}
+    assert points.keys() == {"line", "dot", "mean", "band", "true value", "bars", "steps"}
+    assert points["line"] == [("line", 1, 3), ("line", 2, 4)]
+    assert points["dot"] == [("points", 5, 6)]
+    assert points["mean"] == [("points", 7, 8), ("error bar", 7, 7.5, 7, 8.5)]
+    assert points["band"] == [("band", 0, 2, 4), ("band", 1, 3, 5)]
+    assert points["true value"] == [("level", 1.5)]
     bars = table.query("label == 'bars'")
     assert dict(zip(bars["y_name"], bars["x_end"], strict=True)) == {"gp": 10, "cqr": 20}
     assert table.query("label == 'steps'")[["x", "x_end", "y_end"]].values.tolist() == [
         [1, 3, 0.25]
     ]
     assert set(table.query("panel == 1")["x_axis"]) == {"angle"}
+
+
+def test_a_panel_takes_the_names_that_it_shares():
+    fig, (top, bottom) = plt.subplots(2, sharex=True)
+    top.set_title("RBF")
+    bottom.set_xlabel("angle")
+    fig.supylabel("lift")
+    for ax in (top, bottom):
+        ax.plot([1], [2])
+    names = plotted_numbers(fig)[["title", "x_axis", "y_axis"]]
+    assert names.to_numpy().tolist() == [["RBF", "angle", "lift"]] * 2
+
+
+def test_the_reports_coverage_is_drawn_where_the_rows_are():
+    X = pd.DataFrame({"size": [1.0] * 10 + [2, 3, 4, 5, 6] * 2 + [100.0] * 10})
+    held_out = pd.DataFrame(
+        {"row": range(30), "y": 0.0, "prediction": 0.0, "lower": -1, "upper": 1}
+    )
+    drawn = plotted_numbers(book.plot_diagnostics(X, held_out, 0.1, "black"))
+    places = drawn.query("panel == 2 and kind == 'line'")["x"]
+    assert (places.min(), places.max()) == (pytest.approx(14 / 12), pytest.approx(1012 / 12))
 
 
 def test_table_cells_stay_text(shown):

@@ -26,17 +26,18 @@ def plot_airfoil(new: pd.DataFrame, bands: Mapping[str, tuple[Interval, str]]) -
     whole = new[new.groupby("polar")["cl"].transform("size") >= 28]
     example = whole[whole["reynolds"] == 2e6].nsmallest(1, "thickness").iloc[0]
     rows = (new["polar"] == example["polar"]).to_numpy()
-    (lower, upper), colour = next(iter(bands.values()))
+    first, ((lower, upper), colour) = next(iter(bands.items()))
     plot_band(
         new["angle"][rows], lower[rows], upper[rows], y=new["cl"][rows], color=colour, ax=polar_ax
     )
     polar_ax.set(title=f"{example['section']}, Re = 2 million", ylabel="Lift coefficient")
     polar_ax.legend(loc="upper left", handletextpad=0, borderaxespad=0)
+    polar_ax.collections[0].set_label(first)  # For the plotted numbers, and not the legend.
     for (label, (bounds, colour)), marker in zip(bands.items(), "os^vD", strict=False):
         bins = metrics.coverage_by(new["cl"], *bounds, new["angle"], bins=ANGLE_EDGES)
         angles = [edges.mid for edges in bins.index]
-        coverage_ax.plot(angles, bins["coverage"], marker=marker, ms=4, color=colour, label=label)
-        width_ax.plot(angles, bins["width"], marker=marker, ms=4, color=colour)
+        for ax, measure in [(coverage_ax, "coverage"), (width_ax, "width")]:
+            ax.plot(angles, bins[measure], marker=marker, ms=4, color=colour, label=label)
     coverage_ax.axhline(0.9, color="0.4", ls=":", lw=1)
     coverage_ax.set(title="All new sections", ylabel="Coverage", ylim=(0.6, 1.01))
     coverage_ax.set_ylim(bottom=min(0.6, coverage_ax.dataLim.ymin - 0.03))

@@ -30,10 +30,11 @@ RUN_FILE, NUMBERS_FILE = "run.json", "numbers.jsonl"
 SCREEN_DPI, PRINT_DPI = 120, 300
 
 
-def figure(fig: Figure, slug: str, caption: str) -> None:
+def figure(fig: Figure, slug: str, caption: str, numbers: pd.DataFrame | None = None) -> None:
     """Show a figure under its permanent name. The text refers to it as ``fig-<slug>``.
 
     In a build it also writes PDF, SVG and PNG files, the plotted numbers, and a record of the run.
+    The numbers are read from the figure, unless ``numbers`` gives a clearer table of them.
     """
     _check_slug(slug)
     png = io.BytesIO()
@@ -51,7 +52,8 @@ def figure(fig: Figure, slug: str, caption: str) -> None:
     }
     if folder := os.environ.get(FOLDER_VARIABLE):
         stem = Path(folder, f"fig-{slug}")
-        _publish(stem, caption, plotted_numbers(fig), ["pdf", "svg", "png"])
+        numbers = plotted_numbers(fig) if numbers is None else numbers
+        _publish(stem, caption, numbers, ["pdf", "svg", "png"])
         # The layout is settled. Publishers want TrueType fonts, and a rerun the same bytes.
         fig.set_layout_engine("none")
         with plt.rc_context({"pdf.fonttype": 42, "svg.hashsalt": slug}):

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import Collection, PathCollection, QuadMesh
+from matplotlib.collections import Collection, LineCollection, PathCollection, QuadMesh
+from matplotlib.container import ErrorbarContainer
 from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
 from matplotlib.lines import AxLine, Line2D
@@ -17,16 +18,26 @@ COLUMNS = ["panel", "title", "x_axis", "y_axis", "series", "label", "kind", "x",
 
 
 def plotted_numbers(fig: Figure) -> pd.DataFrame:
-    """One row for each point, bar or corner of an outline, in the units of its axes."""
+    """One row for each point, bar or slice of a band, in the units of its axes."""
     frames = []
     for panel, ax in enumerate((a for a in fig.axes if a.get_label() != "<colorbar>"), 1):
-        about = {"title": ax.get_title(), "x_axis": ax.get_xlabel(), "y_axis": ax.get_ylabel()}
+        about = _about(ax, fig)
         for number, (label, (kind, values)) in enumerate(_series(ax), 1):
-            name = "" if label.startswith("_") else label
+            name = _one_line(label) if _is_shown(label) else ""
             frame = pd.DataFrame(values | _tick_names(ax, values))
             frames.append(frame.assign(panel=panel, **about, series=number, label=name, kind=kind))
     table = pd.concat(frames or [pd.DataFrame(columns=COLUMNS)], ignore_index=True)
     return table[[*COLUMNS, *table.columns.difference(COLUMNS)]]
+
+
+def _about(ax: Axes, fig: Figure) -> dict[str, str]:
+    """A panel's title and axis labels. Of panels that share an axis, only one may name it."""
+    x_names = [a.get_xlabel() for a in (ax, *ax.get_shared_x_axes().get_siblings(ax))]
+    y_names = [a.get_ylabel() for a in (ax, *ax.get_shared_y_axes().get_siblings(ax))]
+    left = ax.get_position().x0
+    titles = [a.get_title() for a in (ax, *fig.axes) if np.isclose(a.get_position().x0, left)]
+    found = {"title": titles, "x_axis": x_names, "y_axis": [*y_names, fig.get_supylabel()]}
+    return {key: _one_line(next(filter(None, names), "")) for key, names in found.items()}
 
 
 def _series(ax: Axes) -> Iterator[tuple[str, Series]]:
@@ -36,18 +47,18 @@ def _series(ax: Axes) -> Iterator[tuple[str, Series]]:
         x, y, width, height = np.array([bar.get_bbox().bounds for bar in container]).T
         label = max(str(container.get_label()), str(container[0].get_label()), key=_is_shown)
         yield label, ("bar", {"x": x, "y": y, "x_end": x + width, "y_end": y + height})
-    in_bars = {id(bar) for container in bars for bar in container}
+    skipped = {id(bar) for container in bars for bar in container}
+    # The caps of error bars would pass for data.
+    skipped |= {id(cap) for c in ax.containers if isinstance(c, ErrorbarContainer) for cap in c[1]}
     for artist in (*ax.lines, *ax.collections, *ax.patches):
-        if id(artist) not in in_bars:
+        if id(artist) not in skipped:
             label = str(labels.get(id(artist)) or artist.get_label())
             yield from ((label, series) for series in _read(artist, ax))
 
 
 def _read(artist: Any, ax: Axes) -> Iterator[Series]:
-    """Guides, such as the line at 90%, are not in the units of the axes, and are left out."""
     if isinstance(artist, Line2D):
-        if not isinstance(artist, AxLine) and artist.get_transform() == ax.transData:
-            yield "points" if artist.get_linestyle() == "None" else "line", _xy(artist.get_xydata())
+        yield from _read_line(artist, ax)
     elif isinstance(artist, ContourSet):
         # A filled set has one path for each band, or one more for each open end.
         lows = [-np.inf] * (artist.extend in ("min", "both") and artist.filled) + [*artist.levels]
@@ -60,10 +71,12 @@ def _read(artist: Any, ax: Axes) -> Iterator[Series]:
         corners = np.asarray(artist.get_coordinates())
         centres = (corners[1:, 1:] + corners[:-1, :-1]) / 2
         yield "cell", _xy(centres) | {"value": np.ravel(artist.get_array())}  # type: ignore[arg-type]
-    elif isinstance(artist, Collection):
-        outlines = [path.vertices for path in artist.get_paths()]
-        if outlines and artist.get_transform() == ax.transData:
-            yield "outline", _xy(np.concatenate(outlines))
+    elif isinstance(artist, LineCollection):
+        if ends := [segment for segment in artist.get_segments() if len(segment)]:
+            x, y, x_end, y_end = np.reshape(ends, (-1, 4)).T
+            yield "error bar", {"x": x, "y": y, "x_end": x_end, "y_end": y_end}
+    elif isinstance(artist, Collection) and artist.get_transform() == ax.transData:
+        yield from (_band(path.vertices) for path in artist.get_paths())
     elif isinstance(artist, StepPatch):
         heights, edges, _ = artist.get_data()
         yield "bar", {"x": edges[:-1], "y": 0.0, "x_end": edges[1:], "y_end": heights}
@@ -71,16 +84,47 @@ def _read(artist: Any, ax: Axes) -> Iterator[Series]:
         yield "outline", _xy(artist.get_patch_transform().transform(artist.get_path().vertices))
 
 
+def _read_line(line: Line2D, ax: Axes) -> Iterator[Series]:
+    """A line across the whole panel has one coordinate. With no label, it is a mere guide."""
+    points, transform = _xy(line.get_xydata()), line.get_transform()
+    if transform == ax.transData and not isinstance(line, AxLine):
+        yield "points" if line.get_linestyle() == "None" else "line", points
+    elif _is_shown(str(line.get_label())):
+        if transform is ax.get_xaxis_transform():
+            yield "level", {"x": points["x"][:1], "y": np.nan}
+        elif transform is ax.get_yaxis_transform():
+            yield "level", {"x": np.nan, "y": points["y"][:1]}
+
+
+def _band(vertices: Any) -> Series:
+    """fill_between goes out along one edge and back along the other, with three extra corners."""
+    n = (len(vertices) - 3) // 2
+    first, second = vertices[1 : n + 1], vertices[n + 2 : -1][::-1]
+    if not np.array_equal(first[:, 0], second[:, 0]):
+        return "outline", _xy(vertices)
+    return "band", _xy(first) | {"y_end": second[:, 1]}
+
+
 def _tick_names(ax: Axes, values: dict[str, Any]) -> dict[str, Any]:
     """On an axis of names, a position means nothing without its name."""
     found = {}
     for key, axis in [("x", ax.xaxis), ("y", ax.yaxis)]:
         ticks = axis.get_majorticklocs()
-        names = dict(zip(ticks, axis.get_major_formatter().format_ticks(list(ticks)), strict=True))
+        names = dict(
+            zip(
+                ticks,
+                map(_one_line, axis.get_major_formatter().format_ticks(list(ticks))),
+                strict=True,
+            )
+        )
         if any(str(name)[:1].isalpha() for name in names.values()):
             middle = (values[key] + values.get(f"{key}_end", values[key])) / 2
             found[f"{key}_name"] = pd.Series(np.round(middle)).map(names).to_numpy()
     return found
+
+
+def _one_line(text: object) -> str:
+    return " ".join(str(text).split())
 
 
 def _is_shown(label: str) -> bool:

@@ -46,7 +46,9 @@ def plot_diagnostics(X: pd.DataFrame, held_out: pd.DataFrame, alpha: float, colo
     for name, values in X.iloc[held_out["row"]].items():
         bins = N_BINS if values.nunique() > N_BINS else None
         shares = metrics.coverage_by(y, *bounds, values, bins=bins)
-        by_input[name] = shares.assign(at=[getattr(edges, "mid", edges) for edges in shares.index])
+        # The bins hold the sorted rows in turn. A bin's middle may be a value that no row has.
+        in_bins = np.split(np.sort(values), np.cumsum(shares["n"].to_numpy())[:-1])
+        by_input[name] = shares.assign(at=[part.mean() for part in in_bins])
     worst = sorted(by_input, key=lambda name: by_input[name]["coverage"].min())[: MOST_PANELS - 1]
     n_lines = math.ceil((len(worst) + 1) / 3)
     fig, axes = plt.subplots(n_lines, 3, figsize=(8, 2.5 * n_lines))
