@@ -283,9 +283,9 @@ r"""
 A deep ensemble fits in {glue:text}`deep_seconds:.1f` s, and normalized CV+ in
 {glue:text}`best_seconds:.1f` s ({numref}`fig-study-time`). The extra seconds buy little accuracy,
 but calibrate the intervals. A normalized split does that in the ensemble's own time, with a score
-that is {glue:text}`split_loss:.0%` worse. Its guarantee is also the stronger one. CV+ covered at
-least {glue:text}`best_covers:.1%` on every set, but by {eq}`eq-cv-bound` is proven only to a little
-under 80%.
+that is {glue:text}`split_loss:.0%` worse. Its guarantee is also the stronger one. Normalized CV+
+covered at least {glue:text}`best_covers:.1%` on every set, but by {eq}`eq-cv-bound` is proven only
+to between 70% and 80%.
 
 (large-tables)=
 ### Large tables

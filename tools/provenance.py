@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable
+from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
@@ -24,10 +25,18 @@ def hardware(device: str) -> str:
 
 def commit() -> str:
     """The commit, ending in "-dirty" if a tracked file has changed; "unknown" outside a clone."""
-    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    return _git("describe", "--always", "--dirty", "--exclude=*") or "unknown"
+
+
+def commit_date() -> str:
+    """The day of the commit, so that a later rebuild is cited alike; outside a clone, today."""
+    return _git("show", "--no-patch", "--format=%cs") or date.today().isoformat()
+
+
+def _git(*arguments: str) -> str:
     if not shutil.which("git") or not Path(".git").exists():
-        return "unknown"
-    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or "unknown"
+        return ""
+    return subprocess.run(["git", *arguments], capture_output=True, text=True).stdout.strip()
 
 
 def describe_run(device: str, libraries: Iterable[str]) -> dict[str, str]:

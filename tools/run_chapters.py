@@ -29,7 +29,7 @@ import yaml
 from ipykernel.kernelspec import write_kernel_spec
 from nbformat import NotebookNode
 
-from tools.provenance import commit, hardware
+from tools.provenance import commit, commit_date, hardware
 
 BOOK = Path("book")
 PACKAGE = Path("uqmethods")
@@ -80,6 +80,7 @@ def describe(source: Path, parameters: dict[str, Any]) -> dict[str, Any]:
         "chapter": source.stem,
         "version": version("uqmethods"),
         "commit": commit(),
+        "date": commit_date(),
         **parameters,
         "hardware": hardware(parameters["device"]),
         "libraries": {"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},

@@ -123,6 +123,11 @@ def test_errors_are_shown_beside_their_values_and_stored_as_numbers(shown, tmp_p
     assert stored.loc["a"].to_dict() == {"score": 1.234, "score ±": 0.26}
 
 
+def test_in_a_notebook_the_quoted_numbers_are_printed(capsys):
+    book.record(coverage=0.90078, rows=26)
+    assert capsys.readouterr().out.endswith("coverage = 0.9008, rows = 26\n")
+
+
 def test_a_slug_cannot_be_a_path():
     with pytest.raises(ValueError, match="slug"):
         book.figure(plt.figure(), "../elsewhere", "Caption")

@@ -95,7 +95,9 @@ def test_each_figure_and_table_has_downloads_and_a_citation(name, index):
         assert [Path(link["href"]).name for link in box.select("a")] == entry["files"]
         assert entry["slug"] in box.select_one(".cite-text").text and "CC BY 4.0" in box.text
         parsed = pybtex.database.parse_string(box.select_one(".cite-bibtex").text, "bibtex")
-        assert list(parsed.entries) == [f"uqmethods-{entry['slug']}"]
+        record = json.loads((PAGES.parent / f"figures/{entry['slug']}.json").read_bytes())
+        years = {key: cited.fields["year"] for key, cited in parsed.entries.items()}
+        assert years == {f"uqmethods-{entry['slug']}": record["date"][:4]}
 
 
 def test_the_gallery_and_the_list_of_runs_are_complete(index):

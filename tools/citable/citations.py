@@ -16,7 +16,7 @@ TEX_SPELLING = {c: f"\\{c}" for c in "%&#_${}"} | {"\\": r"\textbackslash{}"}
 def citation(app: Sphinx, record: dict[str, Any], part: bool = True) -> str:
     """Plain text and BibTeX, as HTML, for the book or for one part of it."""
     config = app.config
-    author, year = config.author[0].upper() + config.author[1:], config.copyright
+    author, year = config.author[0].upper() + config.author[1:], record["date"][:4]
     edition = f"version {record['version']}, commit {record['commit']}"
     title, source, key = config.html_title, edition.capitalize(), "uqmethods"
     if part:

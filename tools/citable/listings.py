@@ -55,7 +55,7 @@ class ChapterRuns(SphinxDirective):
             number = environments.setdefault(text, len(environments) + 1)
             lines.append(
                 f"| [{title}]({run['chapter']}.ipynb) | {run['seconds']:.0f} "
-                f"| {run['device']} | {run['seed']} | `{run['commit']}` | {number} |"
+                f"| {run['device']} | {run['seed']} | {run['commit']} | {number} |"
             )
         lines += [
             "",

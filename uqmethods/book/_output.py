@@ -112,12 +112,17 @@ def say(*sentences: str) -> None:
 
 
 def record(**numbers: float) -> None:
-    """Hand measured numbers to the text, which quotes them with the ``glue:text`` role."""
+    """Hand measured numbers to the text, which quotes them with the ``glue:text`` role.
+
+    Jupyter leaves that role as it is, so outside a build the numbers are printed.
+    """
     for name, number in numbers.items():
         glue(name, float(number), display=False)
     if folder := os.environ.get(FOLDER_VARIABLE):
         with Path(folder, NUMBERS_FILE).open("a", encoding="utf-8") as file:
             print(json.dumps({name: float(number) for name, number in numbers.items()}), file=file)
+    else:
+        print(", ".join(f"{name} = {number:.4g}" for name, number in numbers.items()))
 
 
 def _publish(stem: Path, caption: str, numbers: pd.DataFrame, images: list[str]) -> None:
