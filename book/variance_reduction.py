@@ -232,7 +232,7 @@ table(
 # %% [markdown]
 r"""
 What counts is the floor, the product $\rho v$. In {numref}`tab-variance-parts` bagging barely
-lowers it, and with five members it gains nothing.
+changes it, and with five members it gains nothing.
 
 ## The ambiguity identity
 
