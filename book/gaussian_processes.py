@@ -89,7 +89,8 @@ figure(
     "gp-band",
     """A Gaussian process is surest near its data. 90% bands for the mean f and for a new
     observation y around the posterior mean, from 30 points of the toy problem with an RBF kernel.
-    The 90% is an average over data sets: one fit can miss f over a long stretch.""",
+    The 90% is an average over the prior's functions and their data: one fit can miss f over a long
+    stretch.""",
 )
 
 # %% [markdown]
@@ -256,7 +257,7 @@ shifted = terms - terms.max(axis=0)
 ax.plot(lengths, shifted[:, 0], "--", color="0.3", label="fit")
 ax.plot(lengths, shifted[:, 1], ":", color="0.3", label="simplicity")
 ax.plot(lengths, shifted.sum(axis=1), color=COLOURS["gp"], label="their sum")
-ax.axvline(learned[0], color=COLOURS["gp"], lw=0.8)
+ax.axvline(learned[0], color="black", lw=0.8, label="learned")
 ax.set(
     xscale="log",
     xlabel="Length scale",

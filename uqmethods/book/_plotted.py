@@ -110,14 +110,9 @@ def _tick_names(ax: Axes, values: dict[str, Any]) -> dict[str, Any]:
     found = {}
     for key, axis in [("x", ax.xaxis), ("y", ax.yaxis)]:
         ticks = axis.get_majorticklocs()
-        names = dict(
-            zip(
-                ticks,
-                map(_one_line, axis.get_major_formatter().format_ticks(list(ticks))),
-                strict=True,
-            )
-        )
-        if any(str(name)[:1].isalpha() for name in names.values()):
+        labels = axis.get_major_formatter().format_ticks(list(ticks))
+        names = dict(zip(ticks, map(_one_line, labels), strict=True))
+        if any(name[:1].isalpha() for name in names.values()):
             middle = (values[key] + values.get(f"{key}_end", values[key])) / 2
             found[f"{key}_name"] = pd.Series(np.round(middle)).map(names).to_numpy()
     return found
