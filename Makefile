@@ -31,7 +31,15 @@ PAPERMILL = $(RUN) -m tools.run_chapters --jobs $(JOBS) \
 
 JUPYTER_BOOK = $(RUN) -c "from jupyter_book.cli.main import main; main()"
 
-.PHONY: pdf lab verify accept test-browser test-install test-lowest
+# Test the package alone, in a new environment named $1 that also has the requirements $2.
+define test_afresh
+	$(BASE_PYTHON) -m venv --clear _build/$1
+	_build/$1/bin/python -m pip install -q $2 -e . pytest-xdist mapie openpyxl "dask[distributed]"
+	OMP_NUM_THREADS=1 _build/$1/bin/python -m pytest -q -n $(JOBS) \
+		--ignore tests/book --ignore tests/test_report.py --ignore tests/test_run_chapters.py
+endef
+
+.PHONY: pdf lab verify accept test-browser test-install test-lowest test-newest
 .PHONY: help book chapters chapter test test-gpu test-book report bench study lint types airfoil-table clean
 
 help: ## List the targets and settings
@@ -85,9 +93,8 @@ report: $(ENV) ## Compare the methods on your own table, and fit the best
 test: $(ENV) ## Test the package and the build's tools
 	OMP_NUM_THREADS=1 $(RUN) -m pytest -q -n $(JOBS) -m "not (rendered or browser or install)"
 
-test-gpu: $(ENV) ## Test on CUDA; fails if there is none
-	$(RUN) -c "from uqmethods._base import check_device; check_device('cuda')"
-	$(RUN) -m pytest -q -m gpu
+test-gpu: $(ENV) ## Test on CUDA; fails unless those tests really run
+	$(RUN) -m pytest -q -m gpu --require-gpu
 
 test-book: book ## Build the book and test its pages and its numbers
 	$(RUN) -m pytest -q -m rendered
@@ -100,12 +107,11 @@ test-install: book ## Install the package afresh, and rerun the downloaded chapt
 	OMP_NUM_THREADS=1 $(RUN) -m pytest -q -n $(JOBS) -m install
 
 test-lowest: ## Test the package with the lowest versions that it declares
-	$(BASE_PYTHON) -m venv --clear _build/lowest
-	sed -n '/^dependencies/,/^]/s/.*"\(.*\)>=\(.*\)".*/\1==\2/p' pyproject.toml > _build/lowest.txt
-	_build/lowest/bin/python -m pip install -q -r _build/lowest.txt -e . "pytest<9" pytest-xdist \
-		mapie openpyxl "dask[distributed]"
-	OMP_NUM_THREADS=1 _build/lowest/bin/python -m pytest -q -n $(JOBS) \
-		--ignore tests/book --ignore tests/test_report.py --ignore tests/test_run_chapters.py
+	$(call test_afresh,lowest,"pytest<9" $(shell \
+		sed -n '/^dependencies/,/^]/s/.*"\(.*\)>=\(.*\)".*/\1==\2/p' pyproject.toml))
+
+test-newest: ## Test the package with the newest versions that BASE_PYTHON can install
+	$(call test_afresh,newest,pytest)
 
 bench: $(PEERS) ## Time the package beside its peers, into benchmarks/results
 	$(RUN) -m benchmarks --device $(DEVICE) --jobs $(JOBS) --only "$(ONLY)"

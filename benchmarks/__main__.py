@@ -13,7 +13,7 @@ import pandas as pd
 from benchmarks import peers, scale
 from benchmarks.case import measure
 from tools.provenance import describe_run
-from uqmethods._base import check_device
+from uqmethods.core.devices import check_device
 
 LIBRARIES = ("torch", "gpytorch", "scikit-learn", "mapie", "uqregressors")
 

@@ -263,7 +263,8 @@ r"""
 ## Keeping a model
 
 `uqmethods.save` writes one file, whole or not at all. Unlike a pickle, the file holds only data:
-`uqmethods.load` builds the types that it knows, and refuses any other by name.
+`uqmethods.load` builds the types that it knows, and refuses any other by name. It also checks that
+every part of the model is there, so a damaged file fails when it is opened and not when it is used.
 
 - A file of this package's estimators opens in every later release, and on a CPU if it was saved on
   a GPU. A Gaussian process keeps its training inputs in the file.

@@ -11,9 +11,14 @@ import torch
 matplotlib.use("Agg")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that cannot run")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
+        give_up = pytest.fail if item.config.getoption("--require-gpu") else pytest.skip
+        give_up("no usable CUDA device")
 
 
 @pytest.fixture

@@ -33,6 +33,7 @@ def project(tmp_path):
     for file in ("Makefile", "tools/run_chapters.py", "tools/provenance.py"):
         shutil.copy(ROOT / file, tmp_path / file)
     (tmp_path / "uqmethods/core.py").write_text("")
+    (tmp_path / "tools/publishing.py").write_text("def load_ipython_extension(shell): pass")
     (tmp_path / "stored.csv").write_text("1")
     (tmp_path / "book/first.py").write_text(CHAPTER.format(name="first", reads=""))
     (tmp_path / "book/second.py").write_text(CHAPTER.format(name="second", reads="stored.csv"))

@@ -1,6 +1,8 @@
 import json
 import os
 import zipfile
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,11 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.compose import (
+    TransformedTargetRegressor,
+    make_column_selector,
+    make_column_transformer,
+)
 from sklearn.ensemble import (
     GradientBoostingRegressor,
     HistGradientBoostingRegressor,
@@ -23,11 +29,20 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, SplineTransformer, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    SplineTransformer,
+    StandardScaler,
+)
 from sklearn.svm import SVR
 
 import uqmethods as uq
-from uqmethods import _base, metrics, saving
+from tests.saved.keep import answers, problem
+from uqmethods import metrics
+from uqmethods.core.encoding import Scaling
+from uqmethods.core.estimator import Regressor
+from uqmethods.io import format2, saving
 
 KEPT = Path(__file__).parent / "saved"
 NETWORK = {"hidden_layer_sizes": (4,), "epochs": 5, "random_state": 0}
@@ -61,13 +76,6 @@ FOREIGN = [
     MLPRegressor(hidden_layer_sizes=3, tol=10),
     TransformedTargetRegressor(Ridge(), transformer=StandardScaler()),
 ]
-
-
-def problem():
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.normal(size=(60, 3)), columns=list("abc"))
-    X["c"] = np.exp(2 * X["c"])
-    return X, np.sin(X["a"]) + X["b"] + 0.3 * rng.normal(size=60)
 
 
 def fitted(model):
@@ -120,12 +128,131 @@ def test_a_file_of_format_1_still_opens(name):
     assert outputs(fitted(model), X).shape == np.shape(expected[name])
 
 
-def test_a_file_outlives_the_renaming_of_a_private_module(path, monkeypatch):
+KEPT_ANSWERS = {
+    f"{record.parent.name}/{name}": kept
+    for record in KEPT.glob("*/answers.json")
+    for name, kept in json.loads(record.read_text()).items()
+}
+
+
+@pytest.mark.parametrize("name", KEPT_ANSWERS)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_kept_file_gives_the_answers_of_its_release_and_can_be_saved_again(name, path):
+    model = uq.load(KEPT / f"{name}.uq", check_versions=False)
+    uq.save(model, path)
+    for opened in (model, uq.load(path)):
+        found = answers(opened, problem()[0][:4] + 0.1)
+        assert found.keys() >= KEPT_ANSWERS[name].keys()
+        for question, answer in KEPT_ANSWERS[name].items():
+            assert_allclose(found[question], answer, rtol=1e-6, err_msg=question)
+    for part in format2.our_parts(model):
+        assert not isinstance(part, Regressor) or not [n for n in vars(part) if n[0] == "_"]
+
+
+def test_a_users_subclass_in_format_1_is_migrated_too(path):
+    path.write_bytes((KEPT / "format-1/DeepEnsemble.uq").read_bytes())
+    old, new = ("DeepEnsemble", "uqmethods"), ("Mine", Mine.__module__)
+
+    def subclassed(text):
+        schema = json.loads(text)
+        assert (schema["__class__"], schema["__module__"]) == old
+        return json.dumps(schema | dict(zip(["__class__", "__module__"], new, strict=True)))
+
+    rewrite(path, "schema.json", subclassed)
+    mine, X = uq.load(path, trusted=[f"{Mine.__module__}.Mine"]), problem()[0]
+    assert isinstance(mine, Mine)
+    assert_array_equal(mine.predict(X), uq.load(KEPT / "format-1/DeepEnsemble.uq").predict(X))
+
+
+class Mine(uq.DeepEnsemble):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("name", "field"),
+    [
+        ("DeepEnsemble", "noise_scale"),
+        ("DeepEnsemble", "state_"),
+        ("ExactGP", "factor"),
+        ("CrossConformal", "folds"),
+        ("MultiOutput", "knee"),
+    ],
+)
+def test_a_renamed_field_is_refused_on_loading(name, field, path):
+    uq.save(fitted(OURS[name]), path)
+    rewrite(path, "schema.json", lambda text: text.replace(f'"{field}"', f'"{field}_old"'))
+    with pytest.raises(ValueError, match=f"damaged.*{field}"):
+        uq.load(path)
+
+
+def test_a_renamed_attribute_of_format_1_is_refused_on_loading(path):
+    path.write_bytes((KEPT / "format-1/ExactGP.uq").read_bytes())
+    rewrite(path, "schema.json", lambda text: text.replace('"_weights"', '"_alpha"'))
+    with pytest.raises(ValueError, match=r"damaged.*_weights"):
+        uq.load(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda state: {"noise_scale": "1.5"}, "noise_scale"),
+        (lambda state: {"weights": state.weights[2:]}, "do not fit together"),
+    ],
+)
+def test_a_field_of_the_wrong_type_or_shape_is_refused_on_loading(change, cause, path):
+    model = fitted(DEEP)
+    model.state_ = replace(model.state_, **change(model.state_))
+    uq.save(model, path)
+    with pytest.raises(ValueError, match=cause):
+        uq.load(path)
+
+
+def test_a_parameter_that_a_file_lacks_takes_its_default(path):
     model, X = fitted(DEEP), problem()[0]
-    with monkeypatch.context() as patch:
-        patch.setattr(_base.Scaling, "__module__", "uqmethods._gone")
-        uq.save(model, path)
+    del model.bootstrap
+    uq.save(model, path)
+    assert uq.load(path).get_params() == DEEP.get_params()
     assert_array_equal(uq.load(path).predict(X), model.predict(X))
+
+
+def test_using_a_model_adds_nothing_to_its_file(path):
+    model = fitted(OURS["CrossConformal"])
+    uq.save(model, path)
+    before = zipfile.ZipFile(path).read("schema.json").count(b"__class__")
+    model.predict_interval(problem()[0])
+    uq.save(model, path)
+    assert zipfile.ZipFile(path).read("schema.json").count(b"__class__") == before
+
+
+def test_text_columns_are_saved_with_their_selector_and_their_boosting(path):
+    X, y = problem()
+    X["flap"] = pd.Categorical(np.where(X["a"] > 0, "up", "down"))
+    encoder = make_column_transformer(
+        (OneHotEncoder(), make_column_selector(dtype_include="category")),
+        (StandardScaler(), make_column_selector(dtype_include=np.number)),
+    )
+    for inner in (make_pipeline(encoder, Ridge()), HistGradientBoostingRegressor(max_iter=3)):
+        model = uq.SplitConformal(inner).fit(X, y)
+        uq.save(model, path)
+        assert_array_equal(outputs(uq.load(path), X), outputs(model, X))
+
+
+def test_a_partial_function_hides_nothing(path):
+    with pytest.raises(TypeError, match="getcwd"):
+        uq.save(FunctionTransformer(partial(os.getcwd)), path)
+
+
+def test_a_file_outlives_the_renaming_of_a_class_and_its_module(path, monkeypatch):
+    model, X = fitted(DEEP), problem()[0]
+    uq.save(model, path)
+    monkeypatch.setitem(format2.CLASSES, "Scaling", Standardiser)
+    opened = uq.load(path)
+    assert type(opened.state_.y_scaling) is Standardiser
+    assert_array_equal(opened.predict(X), model.predict(X))
+
+
+class Standardiser(Scaling):
+    pass
 
 
 @pytest.mark.parametrize("seed", [np.random.default_rng(0), np.random.RandomState(0)], ids=type)
@@ -194,8 +321,8 @@ def test_truncated_damaged_and_foreign_files(path):
 
 def test_a_newer_format_asks_for_an_upgrade(path):
     uq.save(DEEP, path)
-    rewrite(path, "uqmethods.json", lambda _: '{"format": 2}')
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+    rewrite(path, "uqmethods.json", lambda _: '{"format": 3}')
+    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
         uq.load(path)
 
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from uqmethods import TableError, read_runs
-from uqmethods.tables import cells
+from uqmethods.io import cells
 
 CLEAN = (
     "section,angle,Re,cl\n0012,-2.5,1e6,-0.275\n0012,4,2000000,0.44\n2412,12.125,1.5E+06,1.312\n"

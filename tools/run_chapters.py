@@ -33,6 +33,7 @@ from tools.provenance import commit, commit_date, hardware
 
 BOOK = Path("book")
 PACKAGE = Path("uqmethods")
+PUBLISHER = Path("tools", "publishing")
 OUTPUTS = Path("_build", "chapters")
 KERNEL = "uqmethods-build"
 LIBRARIES = ("torch", "gpytorch", "numpy", "scipy", "scikit-learn", "pandas", "matplotlib")
@@ -95,7 +96,7 @@ def describe(source: Path, parameters: dict[str, Any]) -> dict[str, Any]:
 def fingerprint(source: Path, notebook: NotebookNode, parameters: dict[str, Any]) -> str:
     """A hash of everything that the chapter's output depends on."""
     files = [source, *(f for f in PACKAGE.rglob("*") if "__pycache__" not in f.parts)]
-    files += stored_results(notebook)
+    files += [*PUBLISHER.glob("*.py"), *stored_results(notebook)]
     digest = hashlib.sha256(json.dumps(parameters, sort_keys=True).encode())
     for file in sorted(filter(Path.is_file, files)):
         digest.update(file.as_posix().encode() + hashlib.sha256(file.read_bytes()).digest())
@@ -141,7 +142,11 @@ def execute(source: Path, working: Path, parameters: dict[str, Any]) -> Notebook
         language="python",
         progress_bar=False,
         request_save_on_cell_execute=False,
-        extra_arguments=["--log-level=CRITICAL"],  # Its shutdown is logged as an error.
+        extra_arguments=[
+            "--log-level=CRITICAL",  # Its shutdown is logged as an error.
+            "--IPKernelApp.extra_extensions=tools.publishing",
+            "--IPKernelApp.reraise_ipython_extension_failures=True",
+        ],
     )
 
 

@@ -9,8 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from uqmethods._base import Floats, through_pipeline
-from uqmethods._validation import check_fraction, check_groups, check_vector, check_vectors
+from uqmethods.core.adapter import predict_interval
+from uqmethods.core.arrays import Floats
+from uqmethods.core.checks import check_fraction, check_groups, check_vector, check_vectors
 
 __all__ = [
     "coverage",
@@ -178,10 +179,7 @@ class IntervalScorer:
     alpha: float
 
     def __call__(self, estimator: Any, X: Any, y: ArrayLike) -> float:
-        estimator, X = through_pipeline(estimator, X)
-        return -interval_score(
-            y, *estimator.predict_interval(X, alpha=self.alpha), alpha=self.alpha
-        )
+        return -interval_score(y, *predict_interval(estimator, X, self.alpha), alpha=self.alpha)
 
 
 def _covered(y: ArrayLike, lower: ArrayLike, upper: ArrayLike, groups: ArrayLike | None) -> Floats:

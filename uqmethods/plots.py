@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from uqmethods._validation import check_count, check_vector, check_vectors
 from uqmethods.conformal.ranks import conformal_rank
+from uqmethods.core.checks import check_count, check_vector, check_vectors
 from uqmethods.metrics import coverage
 
 __all__ = [

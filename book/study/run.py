@@ -9,8 +9,9 @@ from sklearn.base import clone
 from book.study import data
 from book.study.plan import MODELS
 from uqmethods import metrics
-from uqmethods.comparison.trial import forecast, measure
-from uqmethods.conformal._models import configured, fit_with_groups
+from uqmethods.core.adapter import configured, fit_model
+from uqmethods.core.estimator import Rows
+from uqmethods.report.trial import forecast, measure
 
 ALPHA = 0.1
 # Degrees past the angle of greatest lift.
@@ -35,7 +36,7 @@ def run(task, device="cpu"):
     model = configured(clone(MODELS[task.method]), np.random.default_rng(task.split), device)
     # With one thread, processor time is the time that an idle machine would take.
     started = time.process_time()
-    fit_with_groups(model, X[training], y[training], known)
+    model = fit_model(model, Rows(X[training], y[training], known))
     fit_time = time.process_time() - started
 
     # Wine repeats so many rows that remembering them pays. This score leaves those out.

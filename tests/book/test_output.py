@@ -9,9 +9,10 @@ import torch
 from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
+from tools.publishing import Publisher
+from tools.publishing.plotted import plotted_numbers
 from uqmethods import book
-from uqmethods.book import _output
-from uqmethods.book._plotted import plotted_numbers
+from uqmethods.book import output
 
 AWKWARD = "Cost in $ <b>per</b> *run* | `x_1` & {more}"
 
@@ -19,7 +20,7 @@ AWKWARD = "Cost in $ <b>per</b> *run* | `x_1` & {more}"
 @pytest.fixture
 def shown(monkeypatch):
     outputs = []
-    monkeypatch.setattr(_output, "display", lambda forms, raw: outputs.append(forms))
+    monkeypatch.setattr(output, "display", lambda forms, raw: outputs.append(forms))
     return outputs
 
 
@@ -35,7 +36,7 @@ def test_in_a_notebook_a_figure_is_self_contained(shown, tmp_path, monkeypatch):
 
 
 def test_in_the_book_a_figure_has_a_file_a_name_and_a_literal_caption(shown, tmp_path, monkeypatch):
-    monkeypatch.setenv(_output.FOLDER_VARIABLE, str(tmp_path))
+    monkeypatch.setattr(output, "publisher", Publisher(tmp_path))
     (tmp_path / "run.json").write_text('{"seed": 3}')
     book.figure(plt.figure(), "a-slug", AWKWARD)
     lines = shown[0]["text/markdown"].splitlines()
@@ -112,7 +113,7 @@ def test_table_cells_stay_text(shown):
 
 
 def test_errors_are_shown_beside_their_values_and_stored_as_numbers(shown, tmp_path, monkeypatch):
-    monkeypatch.setenv(_output.FOLDER_VARIABLE, str(tmp_path))
+    monkeypatch.setattr(output, "publisher", Publisher(tmp_path))
     (tmp_path / "run.json").write_text("{}")
     values = pd.DataFrame({"score": [1.234, 5.0, None]}, index=["a", "b", "c"])
     errors = pd.DataFrame({"score": [None, 0.26]}, index=["b", "a"])

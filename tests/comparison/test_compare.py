@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from uqmethods import CrossConformal, DeepEnsemble, SplitConformal, compare, metrics
-from uqmethods.comparison.candidates import default_estimators
+from uqmethods.report.candidates import default_estimators
 
 TIMES = ["fit_time", "predict_time"]
 MODELS = {

@@ -10,8 +10,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from uqmethods import CrossConformal, MeanEnsemble, QuantileNetwork, _base, metrics
-from uqmethods.neural import _estimator
+from uqmethods import CrossConformal, MeanEnsemble, QuantileNetwork, metrics
+from uqmethods.core import arrays
+from uqmethods.neural import estimator
 
 MODELS = {
     "absolute": DecisionTreeRegressor(max_depth=3),
@@ -46,11 +47,11 @@ def test_all_three_methods_by_definition(score, n, cv, alpha, j, k, data):
         "mean": [(low - pooled).mean(axis=0), (high + pooled).mean(axis=0)],
     }
     tolerance = 1e-4 if score == "normalized" else 1e-12  # The definition here has no floor.
+    found = {m: model.set_params(method=m).predict_interval(X, alpha=alpha) for m in expected}
     for method, bounds in expected.items():
-        result = model.set_params(method=method).predict_interval(X, alpha=alpha)
-        assert_allclose(result, bounds, rtol=tolerance, atol=tolerance)
-    assert (expected["minmax"][0] <= expected["plus"][0]).all()
-    assert (expected["minmax"][1] >= expected["plus"][1]).all()
+        assert_allclose(found[method], bounds, rtol=tolerance, atol=tolerance)
+    assert (found["minmax"].lower <= found["plus"].lower).all()
+    assert (found["minmax"].upper >= found["plus"].upper).all()
 
 
 @pytest.mark.parametrize("method", ["plus", "minmax"])
@@ -92,13 +93,13 @@ def test_a_fold_never_reaches_its_own_model(inner, data):
 
 
 def test_the_folds_of_a_network_train_as_one_batch(data, monkeypatch):
-    batch_sizes, train = [], _estimator.train
+    batch_sizes, train = [], estimator.train
 
     def counting_train(table, members, *others):
         batch_sizes.append(len(members))
         return train(table, members, *others)
 
-    monkeypatch.setattr(_estimator, "train", counting_train)
+    monkeypatch.setattr(estimator, "train", counting_train)
     CrossConformal(MeanEnsemble(3, epochs=1), cv=4).fit(*data)
     assert batch_sizes == [12]
 
@@ -172,7 +173,7 @@ def test_bad_settings_are_named(setting, data):
 def test_blocks_of_rows_change_nothing(data, monkeypatch):
     model = CrossConformal(Ridge(), random_state=0).fit(*data)
     whole = model.predict_interval(data[0])
-    monkeypatch.setattr(_base, "BLOCK_SIZE", 70)
+    monkeypatch.setattr(arrays, "BLOCK_SIZE", 70)
     assert_allclose(model.predict_interval(data[0]), whole, atol=1e-12)
 
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from uqmethods import conformal_rank, conformal_threshold, min_calibration_size
-from uqmethods.conformal.ranks import RankedScores
+from uqmethods.conformal.ranks import Candidates, RankedScores
 
 
 def by_definition(values, groups, alpha):
@@ -65,5 +65,7 @@ def test_the_plus_bound_is_exactly_the_sorted_candidate(kind, grouped, rng):
         percent = int(rng.integers(5, 90))
         candidates = edge[folds] + scale[folds] * scores[:, None]
         expected = [by_definition(c, groups, Fraction(percent, 100)) for c in candidates.T]
-        result = RankedScores(scores, groups, folds).plus_bound(edge, scale, percent / 100)
+        result = RankedScores(scores, groups, folds).plus_bound(
+            Candidates(edge, scale), percent / 100
+        )
         assert_array_equal(result, expected)

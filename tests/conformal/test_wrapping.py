@@ -21,7 +21,7 @@ from uqmethods import (
     SplitConformal,
     metrics,
 )
-from uqmethods.neural import _estimator
+from uqmethods.neural import estimator
 
 pytestmark = pytest.mark.parametrize("scheme", [SplitConformal, CrossConformal])
 
@@ -71,7 +71,7 @@ def test_changing_the_score_needs_a_refit_to_take_effect(scheme, data):
 @pytest.mark.parametrize("in_pipeline", [False, True])
 def test_groups_govern_early_stopping(scheme, in_pipeline, data, monkeypatch):
     X, _ = data
-    groups, leaks, train = np.arange(120) // 4, [], _estimator.train
+    groups, leaks, train = np.arange(120) // 4, [], estimator.train
 
     def spying_train(table, members, *others):
         # The target is the group's number, so it identifies the group.
@@ -80,7 +80,7 @@ def test_groups_govern_early_stopping(scheme, in_pipeline, data, monkeypatch):
         )
         return train(table, members, *others)
 
-    monkeypatch.setattr(_estimator, "train", spying_train)
+    monkeypatch.setattr(estimator, "train", spying_train)
     network = MeanEnsemble(2, epochs=1)
     scheme(make_pipeline(StandardScaler(), network) if in_pipeline else network).fit(
         X, groups, groups

@@ -9,10 +9,11 @@ from scipy import stats
 
 from uqmethods import BBMMGP, ConvergenceError, ExactGP
 from uqmethods.datasets import AIRFOIL_INPUTS, load_airfoil
-from uqmethods.gp._conjugate import System
-from uqmethods.gp._covariance import Covariance
-from uqmethods.gp._preconditioner import Pattern
-from uqmethods.gp._search import Search, cholesky_evidence
+from uqmethods.gp.conjugate import System
+from uqmethods.gp.covariance import Covariance
+from uqmethods.gp.likelihood import cholesky_evidence
+from uqmethods.gp.preconditioner import Pattern
+from uqmethods.gp.search import Search
 
 FIXED = {"kernel": "matern52", "length_scale": 1, "signal_variance": 1, "noise_variance": 0.01}
 
@@ -67,9 +68,9 @@ def test_a_row_does_not_depend_on_the_others_in_the_call(data):
 
 def test_the_reported_residual_is_the_true_one(data):
     model = BBMMGP(**FIXED).fit(*data)
-    y = model._y_scaling.apply(data[1])
-    covariance, weights, _ = model._prepare(data[0])
-    residual = y - (covariance.matrix() @ weights).numpy()
+    y, posterior = model.state_.y_scaling.apply(data[1]), model.state_.best
+    matrix = posterior.covariance(torch.device("cpu")).matrix().numpy()
+    residual = y - matrix @ posterior.solution.weights
     assert model.residual_ == pytest.approx(np.linalg.norm(residual) / np.linalg.norm(y), rel=1e-3)
 
 

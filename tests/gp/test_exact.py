@@ -10,8 +10,10 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
 from uqmethods import BBMMGP, ExactGP, metrics
-from uqmethods.gp._covariance import KERNELS, Covariance
-from uqmethods.gp._search import Search, cholesky_evidence
+from uqmethods.gp.covariance import Covariance
+from uqmethods.gp.kernels import KERNELS
+from uqmethods.gp.likelihood import cholesky_evidence
+from uqmethods.gp.search import Search
 
 ORDERS = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 

@@ -6,10 +6,10 @@ from scipy import special
 
 from uqmethods import CrossConformal, DeepEnsemble, MCDropout, metrics
 from uqmethods.datasets import demo_distribution, make_demo
-from uqmethods.neural._batches import Member, Schedule, dropout_masks
-from uqmethods.neural._losses import GaussianNLL
-from uqmethods.neural._network import backward, forward
+from uqmethods.neural.batches import Member, Schedule, dropout_masks
 from uqmethods.neural.ensemble import mixture_moments
+from uqmethods.neural.losses import GaussianNLL
+from uqmethods.neural.network import backward, forward
 
 
 def test_the_mixture_at_known_values():
@@ -23,7 +23,7 @@ def test_the_slope_is_that_of_the_weighted_likelihood(beta, rng):
     loss, sd = GaussianNLL(beta), GaussianNLL.sd(outputs[:, 1])
     nll = -torch.distributions.Normal(outputs[:, 0], sd).log_prob(y[:, 0])
     (nll * sd.detach() ** (2 * beta)).sum().backward()
-    assert_allclose(loss.slope(outputs.detach(), y), outputs.grad)
+    assert_allclose(loss.gradient(outputs.detach(), y), outputs.grad)
 
 
 @pytest.mark.parametrize(("n_rows", "widest"), [(20, 1), (60, 1.5), (200, 2)])
@@ -67,8 +67,13 @@ def test_bagging_resamples_whole_groups_and_spares_the_validation_rows(rng):
         assert 0.5 < np.count_nonzero(counts) / 360 < 0.75
 
 
-def test_the_normalized_score_defaults_to_a_deep_ensemble():
-    assert isinstance(CrossConformal(conformity_score="normalized")._model(), DeepEnsemble)
+def test_the_default_normalized_intervals_follow_noise_that_the_members_agree_about():
+    # A spread of means would not grow with the noise, and one width would have a ratio of one.
+    X, y = make_demo(600, random_state=0)
+    model = CrossConformal(conformity_score="normalized", cv=3, random_state=0).fit(X, y)
+    points = np.array([[0.15], [0.5], [0.85]])
+    lower, upper = model.predict_interval(points)
+    assert_allclose(upper - lower, 2 * 1.645 * demo_distribution(points).std(), rtol=0.25)
 
 
 def test_backward_with_masks_equals_autograd(rng):

@@ -4,9 +4,10 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from uqmethods import MeanEnsemble, QuantileNetwork, _base, metrics
+from uqmethods import MeanEnsemble, QuantileNetwork, metrics
+from uqmethods.core.encoding import InputScaling
 from uqmethods.datasets import demo_distribution, make_demo
-from uqmethods.neural._scaling import InputScaling
+from uqmethods.neural import network
 
 
 def test_members_differ_and_give_the_mean_and_spread(data):
@@ -72,7 +73,7 @@ def test_a_copy_from_a_subset_equals_a_fit_on_those_rows(data):
 def test_blocks_of_rows_change_nothing(data, monkeypatch):
     model = QuantileNetwork(epochs=1).fit(*data)
     whole = model.predict_interval(data[0])
-    monkeypatch.setattr(_base, "BLOCK_SIZE", 3000)
+    monkeypatch.setitem(network.ACTIVATIONS, "cpu", 1)
     assert_allclose(model.predict_interval(data[0]), whole, atol=1e-12)
 
 

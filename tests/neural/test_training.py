@@ -5,11 +5,11 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 from uqmethods import DeepEnsemble
-from uqmethods.neural import _training
-from uqmethods.neural._batches import Member, MemberData, Schedule
-from uqmethods.neural._losses import Pinball, SquaredError
-from uqmethods.neural._network import forward, initial_weights
-from uqmethods.neural._training import train
+from uqmethods.neural import training
+from uqmethods.neural.batches import Member, MemberData, Schedule
+from uqmethods.neural.losses import Pinball, SquaredError
+from uqmethods.neural.network import forward, initial_weights
+from uqmethods.neural.training import train
 
 CPU = torch.device("cpu")
 NO_ROWS = np.empty(0, dtype=np.intp)
@@ -20,8 +20,8 @@ def table(data):
     return np.column_stack(data).astype(np.float32)
 
 
-def member(training, validation=NO_ROWS, seed=0):
-    return Member(np.asarray(training), np.asarray(validation), np.random.default_rng(seed))
+def member(rows, validation=NO_ROWS, seed=0):
+    return Member(np.asarray(rows), np.asarray(validation), np.random.default_rng(seed))
 
 
 @pytest.mark.parametrize("loss", [SquaredError(), Pinball([0.1, 0.5, 0.8], CPU)], ids=type)
@@ -59,7 +59,7 @@ def test_how_members_are_batched_changes_nothing(table, monkeypatch):
         )
 
     together = run()
-    monkeypatch.setattr(_training, "CPU_BATCH_BYTES", 1)
+    monkeypatch.setattr(training, "CPU_BATCH_BYTES", 1)
     for alone, batched in zip(run(), together, strict=True):
         assert_allclose(alone, batched, atol=1e-5)
 
@@ -107,8 +107,8 @@ def test_no_step_reads_a_value_back_or_copies_one_in(table):
 def test_a_gpus_batch_follows_its_free_memory(monkeypatch):
     schedule, sizes = Schedule((1, 16, 16, 3), 1, 32, 0.01, 0), []
     for free in (1e9, 8e10):
-        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (int(free), 0))
-        sizes.append(_training._members_per_batch(schedule, torch.device("cuda")))
+        monkeypatch.setattr(training, "free_bytes", lambda _, free=free: int(free))
+        sizes.append(training._members_per_batch(schedule, torch.device("cuda")))
     assert sizes[0] < 10_000 < sizes[1]
 
 

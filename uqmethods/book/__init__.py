@@ -4,7 +4,7 @@ Install it with the package's ``book`` extra.
 """
 
 try:
-    from uqmethods.book._output import figure, record, say, table
+    from uqmethods.book.output import figure, record, say, table
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         f"uqmethods.book needs {error.name}. In a checkout, run: pip install '.[book]'"

@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from uqmethods import metrics
-from uqmethods._base import Interval
-from uqmethods.book._output import table
+from uqmethods.book.output import table
+from uqmethods.core.predictions import Interval
+from uqmethods.metrics import coverage, coverage_by, interval_score, mean_width, worst_coverage
 from uqmethods.plots import plot_band
 
 ANGLE_LABEL = "Angle of attack (deg)"
@@ -34,7 +34,7 @@ def plot_airfoil(new: pd.DataFrame, bands: Mapping[str, tuple[Interval, str]]) -
     polar_ax.legend(loc="upper left", handletextpad=0, borderaxespad=0)
     polar_ax.collections[0].set_label(first)  # For the plotted numbers, and not the legend.
     for (label, (bounds, colour)), marker in zip(bands.items(), "os^vD", strict=False):
-        bins = metrics.coverage_by(new["cl"], *bounds, new["angle"], bins=ANGLE_EDGES)
+        bins = coverage_by(new["cl"], *bounds, new["angle"], bins=ANGLE_EDGES)
         angles = [edges.mid for edges in bins.index]
         for ax, measure in [(coverage_ax, "coverage"), (width_ax, "width")]:
             ax.plot(angles, bins[measure], marker=marker, ms=4, color=colour, label=label)
@@ -60,10 +60,10 @@ def airfoil_summary(
     y = new["cl"]
     rows = {
         label: {
-            "coverage": metrics.coverage(y, *bounds, groups=new["section"]),
-            "worst angles": metrics.worst_coverage(y, *bounds, new["angle"], bins=ANGLE_EDGES),
-            "width": metrics.mean_width(*bounds),
-            "interval score": metrics.interval_score(y, *bounds),
+            "coverage": coverage(y, *bounds, groups=new["section"]),
+            "worst angles": worst_coverage(y, *bounds, new["angle"], bins=ANGLE_EDGES),
+            "width": mean_width(*bounds),
+            "interval score": interval_score(y, *bounds),
         }
         for label, (bounds, _) in bands.items()
     }

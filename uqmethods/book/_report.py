@@ -10,8 +10,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from uqmethods import Runs, TableError, metrics, plots
-from uqmethods._validation import groups_or_rows
+from uqmethods.core.folds import groups_or_rows
+from uqmethods.io.cells import TableError
+from uqmethods.io.runs import Runs
+from uqmethods.metrics import coverage_by
+from uqmethods.plots import plot_predictions
 
 # Each of five folds must leave enough to train and calibrate on.
 MIN_ROWS, MIN_GROUPS = 15, 5
@@ -45,7 +48,7 @@ def plot_diagnostics(X: pd.DataFrame, held_out: pd.DataFrame, alpha: float, colo
     by_input = {}
     for name, values in X.iloc[held_out["row"]].items():
         bins = N_BINS if values.nunique() > N_BINS else None
-        shares = metrics.coverage_by(y, *bounds, values, bins=bins)
+        shares = coverage_by(y, *bounds, values, bins=bins)
         # The bins hold the sorted rows in turn. A bin's middle may be a value that no row has.
         in_bins = np.split(np.sort(values), np.cumsum(shares["n"].to_numpy())[:-1])
         by_input[name] = shares.assign(at=[part.mean() for part in in_bins])
@@ -54,7 +57,7 @@ def plot_diagnostics(X: pd.DataFrame, held_out: pd.DataFrame, alpha: float, colo
     fig, axes = plt.subplots(n_lines, 3, figsize=(8, 2.5 * n_lines))
     first, *others = axes.ravel()
     drawn = held_out.iloc[:: math.ceil(len(y) / POINTS_DRAWN)]
-    plots.plot_predictions(
+    plot_predictions(
         *(drawn[c] for c in ("y", "prediction", "lower", "upper")), color=colour, ax=first
     )
     lowest = min(1 - 3 * alpha, *(by_input[name]["coverage"].min() - 0.03 for name in worst))

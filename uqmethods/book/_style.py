@@ -4,8 +4,8 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 
-from uqmethods._base import check_device
-from uqmethods._validation import check_count
+from uqmethods.core.checks import check_count
+from uqmethods.core.devices import check_device
 
 # A method keeps its colour throughout. From Paul Tol's colour-blind-safe "muted" palette.
 COLOURS = {

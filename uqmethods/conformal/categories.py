@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import _num_samples
 
-from uqmethods._validation import check_vector
+from uqmethods.core.arrays import Indices, to_array
+from uqmethods.core.checks import check_groups, check_vector
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,12 @@ class Categories:
         ends = [-np.inf, *edges.tolist(), np.inf]
         names = np.array([f"[{low:.12g}, {high:.12g})" for low, high in pairwise(ends)])
         return names[np.digitize(check_vector(values, f"Column {self.column!r}"), edges)]
+
+
+def categorise(categories: Any, X: Any) -> tuple[Indices, list[Any]]:
+    """The number of each row's category, and the categories' labels."""
+    if not callable(categories):
+        raise TypeError("categories must be a function of X, such as Categories('angle', [8, 16]).")
+    labels = np.asarray(categories(to_array(X)), dtype=object)
+    codes = check_groups(labels, _num_samples(X), "categories")
+    return codes, pd.unique(labels.ravel()).tolist()

@@ -2,19 +2,22 @@
 
 Each of the G groups has weight one, shared among its rows, and the new point's group has
 weight one at infinity. A row without a group is its own group, which gives the usual rank
-k = ceil((1 - alpha) (n + 1)).
+k = ceil((1 - alpha) (n + 1)) of eq-rank. With groups it is eq-group-weights.
 """
 
 import math
 from bisect import bisect_right
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from uqmethods._base import Floats, Indices
-from uqmethods._validation import check_count, check_fraction, check_groups, check_vector
+from uqmethods.core.adapter import TargetMap
+from uqmethods.core.arrays import Floats, Indices
+from uqmethods.core.checks import check_count, check_fraction, check_groups, check_vector
 
 # In floats, (1 - 0.45) * 100 exceeds 55, and its ceiling would be one rank too high.
 ROUNDING = 1e-11
@@ -33,6 +36,7 @@ def conformal_rank(n: int, *, alpha: float = 0.1, confidence: float | None = Non
     n = check_count(n, "n")
     if confidence is None:
         return math.ceil(_needed_weight(n, alpha))
+    # eq-tolerance-rank
     level = check_fraction(confidence, "confidence") * (1 - ROUNDING)
     return int(stats.binom.ppf(level, n, 1 - check_fraction(alpha))) + 1
 
@@ -61,13 +65,43 @@ def largest_in_groups(scores: Floats, groups: Indices) -> Indices:
 
 
 def shifted_thresholds(scores: Floats, weights: Floats, new: Floats, alpha: float) -> Floats:
-    """The threshold for each new row, which puts its own weight at infinity."""
+    """Each new row's threshold, with its own weight at infinity (eq-shift-threshold)."""
     order = np.argsort(scores)
     # Only ratios of weights matter, and their sum must not overflow.
     unit = max(weights.max(initial=0), new.max()) or 1.0
     cumulative, total = np.cumsum(weights[order] / unit), np.sum(weights / unit)
     ranks = np.searchsorted(cumulative, _needed_weight(0, alpha) * (total + new / unit))
     return np.append(scores[order], np.inf)[ranks] if total else np.full(len(new), np.inf)
+
+
+class Candidates(NamedTuple):
+    """CV+'s candidates for a bound: ``edge + scale * score`` in each fold (eq-cv-plus).
+
+    ``edge`` and ``scale`` have shape (folds, test rows). If the folds' models work on scales of
+    their own, ``maps`` bring the candidates back to that of y, where they can be ranked.
+    """
+
+    edge: Floats
+    scale: Floats
+    maps: Sequence[TargetMap] = ()
+
+    def take(self, rows: Indices) -> "Candidates":
+        return Candidates(self.edge[:, rows], self.scale[:, rows], self.maps)
+
+    def at(self, scores: Floats | float) -> Floats:
+        values = self.edge + self.scale * scores
+        if not self.maps:
+            return values
+        return np.array([own.back(z) for own, z in zip(self.maps, values, strict=True)])
+
+    def one(self, fold: int, row: int, score: float) -> float:
+        value = self.edge[fold, row] + self.scale[fold, row] * score
+        return self.maps[fold].back(np.array([value]))[0] if self.maps else value
+
+    def scores_of(self, y: Floats) -> Floats:
+        """The score in each fold whose candidate would be y."""
+        z = np.array([own.forward(y) for own in self.maps]) if self.maps else y
+        return (z - self.edge) / self.scale
 
 
 class RankedScores:
@@ -95,51 +129,44 @@ class RankedScores:
         rank = np.searchsorted(self.cumulative, _needed_weight(self.n_groups, alpha))
         return float(self.scores[rank]) if rank < len(self.scores) else math.inf
 
-    def plus_bound(self, edge: Floats, scale: Floats, alpha: float) -> Floats:
-        """CV+'s k-th smallest of the candidates ``edge[fold] + scale[fold] * score``.
+    def plus_bound(self, candidates: Candidates, alpha: float) -> Floats:
+        """The k-th smallest candidate for each test row.
 
-        ``edge`` and ``scale`` have shape (folds, test rows). Within a fold the candidates keep
-        the order of the scores, so those below a trial value can be counted without forming
-        them. Bisection, with both ends moved onto candidates, finds the exact one.
+        Within a fold the candidates keep the order of the scores, so those below a trial value
+        can be counted without forming them. Bisection, with both ends moved onto candidates,
+        finds the exact one.
         """
         needed = _needed_weight(self.n_groups, alpha)
         # The bound lies between the folds' own bounds at the pooled threshold.
-        pooled = edge + scale * self.threshold(alpha)
+        pooled = candidates.at(self.threshold(alpha))
         low, high = pooled.min(axis=0), pooled.max(axis=0)
         while len(rows := np.flatnonzero(low < high)):
             middle = low[rows] / 2 + high[rows] / 2
             trial = np.where(middle < high[rows], middle, low[rows])
-            last, below, above = self._neighbours(edge[:, rows], scale[:, rows], trial)
+            last, below, above = self._neighbours(candidates.take(rows), trial)
             enough = self.fold_cumulative[last].sum(axis=0) >= needed
             high[rows] = np.where(enough, below.max(axis=0), high[rows])
             low[rows] = np.where(enough, low[rows], above.min(axis=0))
         return high
 
-    def fold_at(self, edge: Floats, scale: Floats, bound: Floats) -> Indices:
+    def fold_at(self, candidates: Candidates, bound: Floats) -> Indices:
         """The fold whose candidate is the bound, for each test row."""
-        return self._neighbours(edge, scale, bound)[1].argmax(axis=0)
+        return self._neighbours(candidates, bound)[1].argmax(axis=0)
 
-    def _neighbours(
-        self, edge: Floats, scale: Floats, trial: Floats
-    ) -> tuple[Indices, Floats, Floats]:
+    def _neighbours(self, candidates: Candidates, trial: Floats) -> tuple[Indices, Floats, Floats]:
         """In each fold: the last candidate at or below ``trial``, by place and value; the next."""
         scores, starts = self.fold_scores, self.fold_starts
-        last = np.empty(edge.shape, dtype=np.intp)
-        for fold, score in enumerate((trial - edge) / scale):
-            last[fold] = scores[starts[fold] + 1 : starts[fold + 1] - 1].searchsorted(
-                score, "right"
-            )
+        last = np.empty(candidates.edge.shape, dtype=np.intp)
+        for fold, score in enumerate(candidates.scores_of(trial)):
+            own = scores[starts[fold] + 1 : starts[fold + 1] - 1]
+            last[fold] = own.searchsorted(score, "right")
         last += starts[:-1, None]
-        below, above = edge + scale * scores[last], edge + scale * scores[last + 1]
+        below, above = candidates.at(scores[last]), candidates.at(scores[last + 1])
         # Solving for the score rounds, and can miss near a tie. There, search the candidates.
         for fold, row in zip(*np.nonzero((below > trial) | (above <= trial)), strict=True):
-            candidate = partial(_candidate, edge[fold, row], scale[fold, row])
+            candidate = partial(candidates.one, fold, row)
             first, end = starts[fold : fold + 2]
             place = bisect_right(scores, trial[row], first, end, key=candidate) - 1
             last[fold, row] = place
-            below[fold, row], above[fold, row] = candidate(scores[place : place + 2])
+            below[fold, row], above[fold, row] = map(candidate, scores[place : place + 2])
         return last, below, above
-
-
-def _candidate(edge: float, scale: float, score: Floats) -> Floats:
-    return edge + scale * score

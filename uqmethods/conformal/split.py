@@ -1,9 +1,10 @@
 """Split conformal prediction."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -11,16 +12,30 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import _num_samples, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from uqmethods._base import Floats, Indices, Interval, Seed, make_generator
-from uqmethods._tensors import Values, to_array
-from uqmethods._validation import check_count, check_fraction, check_groups
-from uqmethods.conformal._thresholds import Request, check_shift
-from uqmethods.conformal._wrapper import ConformalWrapper
+from uqmethods.conformal.bands import Bands, parts_of
+from uqmethods.conformal.calibration import Calibration
+from uqmethods.conformal.categories import categorise
 from uqmethods.conformal.ranks import ROUNDING
-from uqmethods.conformal.scores import predict_band, predict_point, sd_floor, uncross
+from uqmethods.conformal.requests import Request, check_shift
+from uqmethods.conformal.scores import uncross
+from uqmethods.conformal.wrapper import Calibrated, ConformalWrapper
+from uqmethods.core.arrays import Indices, Table, Values, as_given, to_array
+from uqmethods.core.checks import check_count, check_fraction
+from uqmethods.core.estimator import Rows
+from uqmethods.core.predictions import Interval
+from uqmethods.core.seeds import Seed, make_generator
+from uqmethods.core.state import from_state
+
+
+@dataclass(frozen=True, eq=False)
+class Split(Calibrated):
+    calibration_rows: Indices
+    categories: Any
+    # False if the user brought a fitted model to `calibrate`.
+    was_fitted_here: bool
 
 
 class SplitConformal(ConformalWrapper):
@@ -38,6 +53,8 @@ class SplitConformal(ConformalWrapper):
         ``"quantile"`` (CQR) takes a :class:`~uqmethods.QuantileNetwork`, or a tuple of
         regressors: ``(lower, upper)`` or ``(lower, upper, point)``.
         ``"normalized"`` takes any model with ``predict(X, return_std=True)``.
+        If such a model or a quantile network is inside a ``TransformedTargetRegressor``, its
+        intervals are calibrated on the transformed scale and mapped back.
     calibration_size
         The share (a float) or number (an integer) of rows to calibrate on; of groups, if given.
     categories
@@ -60,6 +77,9 @@ class SplitConformal(ConformalWrapper):
         Their conformity scores.
     """
 
+    state_: Split
+    calibration_rows_: Indices = from_state("calibration_rows")
+
     def __init__(
         self,
         estimator: Any = None,
@@ -79,62 +99,76 @@ class SplitConformal(ConformalWrapper):
         self.device = device
         self.verbose = verbose
 
-    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    @property
+    def estimator_(self) -> Any:
+        return self.state_.bands.models[0]
+
+    def fit(
+        self, X: Table | Tensor, y: ArrayLike, groups: ArrayLike | None = None, **row_data: Any
+    ) -> Self:
         """Split at random, fit and calibrate.
 
         With ``groups``, each group stays on one side and counts equally in calibration, so the
-        guarantee is for a point in a new group.
+        guarantee is for a point in a new group. Further arrays with one value for each row, such
+        as ``row_noise_variance`` or ``sample_weight``, are split too. They go to the ``fit`` of
+        the model, or of a pipeline's last step, and have no say in calibration.
         """
-        X, y, units = self._check_data(X, y, groups)
-        grouped = groups is not None
-        _labels(self.categories, X)  # A fault here should not wait for the training.
+        rows, units = self._check_data(X, y, groups, row_data)
+        if self.categories is not None:
+            categorise(self.categories, rows.X)  # A fault here should not wait for the training.
         n_units = int(units.max()) + 1
         rng = make_generator(self.random_state)
-        held_out = rng.permutation(n_units)[units] < self._n_calibration(n_units, grouped)
-        training, calibration = np.flatnonzero(~held_out), np.flatnonzero(held_out)
-        (model,) = self._fit_models(X, y, [training], units if grouped else None, rng)
-        X_calibration = _safe_indexing(X, calibration)
-        floor = sd_floor(y[training])
-        self._calibrate(model, floor, X_calibration, y[calibration], units[calibration], grouped)
-        self.calibration_rows_ = calibration
-        self._fitted_here = True
-        return self
+        n_calibration = self._n_calibration(n_units, grouped=groups is not None)
+        is_held_out = rng.permutation(n_units)[units] < n_calibration
+        bands = self._fit_bands(rows, [np.flatnonzero(~is_held_out)], rng)
+        return self._calibrate(bands, rows, units, np.flatnonzero(is_held_out), True)
 
-    def calibrate(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def calibrate(self, X: Table | Tensor, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Calibrate on rows that the model has never seen, with no refit.
 
         The model is the one that ``fit`` made, if it was called. Otherwise it is a copy of
         ``estimator``, which must be fitted already.
         """
-        X, y, units = self._check_data(X, y, groups)
-        model = self._model()
-        if getattr(self, "_fitted_here", False):
-            model, floor = self.estimator_, self._floor
+        rows, units = self._check_data(X, y, groups, {})
+        was_fitted_here = hasattr(self, "state_") and self.state_.was_fitted_here
+        if was_fitted_here:
+            bands = replace(self.state_.bands, score=self.conformity_score)
         elif self.estimator is None:
             raise ValueError("calibrate needs a fitted model: pass one as estimator, or call fit.")
         else:
-            floor = sd_floor(y)
+            model = self._model()
             # The copy is safe from a later refit. A model that holds a live resource has none.
             with suppress(TypeError):
                 model = deepcopy(model)
-        self._calibrate(model, floor, X, y, units, groups is not None)
-        self.calibration_rows_ = np.arange(len(y))
-        return self
+            bands = Bands.of([model], self.conformity_score, [rows.y])
+        return self._calibrate(bands, rows, units, np.arange(len(units)), was_fitted_here)
 
-    def predict(self, X: Any) -> Values:
-        """The model's prediction. For a ``(lower, upper)`` pair it is their midpoint."""
-        check_is_fitted(self)
-        return predict_point(self.estimator_, X)
+    def _calibrate(
+        self, bands: Bands, rows: Rows, units: Indices, held_out: Indices, was_fitted_here: bool
+    ) -> Self:
+        X = rows.X if len(held_out) == len(units) else _safe_indexing(rows.X, held_out)
+        below, above = bands.side_scores(X, rows.y[held_out])
+        codes, labels = (None, []) if self.categories is None else categorise(self.categories, X)
+        calibration = Calibration(
+            scores=np.maximum(below, above),
+            units=units[held_out],
+            grouped=rows.groups is not None,
+            side_scores=[below, above],
+            categories=codes,
+            labels=labels,
+        )
+        state = Split(bands, calibration, held_out, self.categories, was_fitted_here)
+        return self._adopt(state, parts_of(bands.models[0])[0])
 
     def predict_interval(
         self,
-        X: Any,
+        X: Table | Values,
         *,
         alpha: float | tuple[float, float] = 0.1,
         confidence: float | None = None,
         whole_groups: bool = False,
         shift: tuple[ArrayLike, ArrayLike] | None = None,
-    ) -> Interval:
+    ) -> Interval[Values]:
         """Intervals that miss a new observation with probability at most ``alpha``.
 
         With too few calibration rows for the level, the bounds are infinite, with a warning.
@@ -154,32 +188,25 @@ class SplitConformal(ConformalWrapper):
             those rows', up to a constant, at ``calibration_rows_`` and then at the rows of X.
         """
         check_is_fitted(self)
-        request = Request(alpha, self._grouped, whole_groups, confidence, shift is not None)
-        sides = request.sides()
-        band = predict_band(self.estimator_, X, self._score, self._floor)
-        weights = None if shift is None else check_shift(shift, len(self.scores_), len(band.lower))
-        scores = [self.scores_] if len(sides) == 1 else self._side_scores
-        thresholds = np.empty((len(sides), len(band.lower)))
-        for where, known, new in self._categories_of(X):
-            for side, own, found in zip(sides, scores, thresholds, strict=True):
-                if weights is None:
-                    found[new] = side.threshold(side.rank(own[known], self._units[known]), where)
-                else:
-                    pair = weights[0][known], weights[1][new]
-                    found[new] = side.thresholds_under_shift(own[known], *pair)
-        return uncross(*band.widen(thresholds[0], thresholds[-1]))
+        bands, calibration = self.state_.bands, self.state_.calibration
+        request = Request(alpha, calibration.grouped, whole_groups, confidence, shift is not None)
+        band = bands(X)
+        n_new = band.lower.shape[1]
+        weights = None if shift is None else check_shift(shift, len(self.scores_), n_new)
+        below, above = np.empty((2, n_new))
+        for label, rows in self._rows_by_category(X):
+            own_shift = None if weights is None else (weights[0], weights[1][rows])
+            below[rows], above[rows] = calibration.thresholds(request, label, own_shift)
+        lower, upper = uncross(*band.widen(below, above))
+        return Interval(as_given(bands.back(lower)[0], X), as_given(bands.back(upper)[0], X))
 
-    def _categories_of(self, X: Any) -> Iterator[tuple[str, Any, Any]]:
-        """For each category in X: words for it, its calibration rows and its rows of X."""
-        if self._categories is None:
-            yield "", slice(None), slice(None)
-            return
+    def _rows_by_category(self, X: Any) -> list[tuple[Any, Any]]:
+        if self.state_.categories is None:
+            return [(None, slice(None))]
         if isinstance(X, Tensor) and hasattr(self, "feature_names_in_"):
             X = pd.DataFrame(to_array(X), columns=self.feature_names_in_)
-        codes, labels = _labels(self._categories, X)
-        for code, label in enumerate(labels):
-            place = self._labels.index(label) if label in self._labels else -1
-            yield f" in category {label}", self._codes == place, codes == code
+        codes, labels = categorise(self.state_.categories, X)
+        return [(label, codes == code) for code, label in enumerate(labels)]
 
     def _n_calibration(self, n_units: int, grouped: bool) -> int:
         if isinstance(self.calibration_size, Integral):
@@ -193,23 +220,3 @@ class SplitConformal(ConformalWrapper):
                 f"{n_units} {'group(s)' if grouped else 'sample(s)'}."
             )
         return size
-
-    def _calibrate(
-        self, model: Any, floor: float, X: Any, y: Floats, units: Indices, grouped: bool
-    ) -> None:
-        sides = predict_band(model, X, self.conformity_score, floor).side_scores(y)
-        self._codes, self._labels = _labels(self.categories, X)
-        self.estimator_, self.scores_, self._side_scores = model, np.maximum(*sides), sides
-        self._floor, self._categories = floor, self.categories
-        self._remember(model, units, grouped=grouped)
-
-
-def _labels(categories: Any, X: Any) -> tuple[Indices | None, list[Any]]:
-    """The number of each row's category, and the categories' labels."""
-    if categories is None:
-        return None, []
-    if not callable(categories):
-        raise TypeError("categories must be a function of X, such as Categories('angle', [8, 16]).")
-    labels = np.asarray(categories(to_array(X)), dtype=object)
-    codes = check_groups(labels, _num_samples(X), "categories")
-    return codes, pd.unique(labels.ravel()).tolist()

@@ -5,8 +5,8 @@ from importlib.resources import files
 import numpy as np
 import pandas as pd
 
-from uqmethods._base import Seed, make_generator
-from uqmethods._validation import check_count
+from uqmethods.core.checks import check_count
+from uqmethods.core.seeds import Seed, make_generator
 
 AIRFOIL_INPUTS = ["camber", "camber_position", "thickness", "log10_reynolds", "angle"]
 

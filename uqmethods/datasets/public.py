@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from uqmethods._base import Indices
-from uqmethods._validation import check_choice, check_count
+from uqmethods.core.arrays import Indices
+from uqmethods.core.checks import check_choice, check_count
 from uqmethods.datasets._download import fetch
 
 # Each set's file and columns, of which the last is the target.

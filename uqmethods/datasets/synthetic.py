@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from uqmethods._base import Floats, Seed, make_generator
-from uqmethods._validation import check_count, check_vector
+from uqmethods.core.arrays import Floats
+from uqmethods.core.checks import check_count, check_vector
+from uqmethods.core.seeds import Seed, make_generator
 
 
 def make_demo(n_samples: int = 1000, *, random_state: Seed = None) -> tuple[Floats, Floats]:

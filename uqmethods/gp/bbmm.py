@@ -1,28 +1,155 @@
 """The Gaussian process by black-box matrix-matrix (BBMM) inference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from uqmethods._base import Seed
-from uqmethods._tensors import to_array, to_tensor
-from uqmethods._validation import check_count, check_fraction, check_positive
-from uqmethods.gp._conjugate import System
-from uqmethods.gp._covariance import JITTER, Covariance
-from uqmethods.gp._model import GaussianProcess, free_bytes
-from uqmethods.gp._preconditioner import Pattern, Preconditioner
-from uqmethods.gp._search import Evidence, Search
+from uqmethods.core.arrays import Indices, to_array, to_tensor
+from uqmethods.core.checks import check_count, check_fraction, check_positive
+from uqmethods.core.devices import free_bytes
+from uqmethods.core.seeds import Seed
+from uqmethods.core.state import from_state
+from uqmethods.gp.conjugate import System
+from uqmethods.gp.covariance import JITTER, Covariance
+from uqmethods.gp.estimator import GaussianProcess
+from uqmethods.gp.likelihood import Evidence
+from uqmethods.gp.posterior import Explainer, Posterior, Solution
+from uqmethods.gp.preconditioner import Pattern, Preconditioner
+from uqmethods.gp.search import Report, Search
 
+# The first search factorises a sample of the rows: half of them, up to this many.
+FIRST_SEARCH_ROWS = 500
+# Pivots that are enough to rank the starts, though not to judge the likelihood.
 SCREENING_RANK = 100
+# Pivots pay for themselves up to the first number. A large table repays more, up to the second.
+USUAL_RANK, MOST_RANK = 200, 1000
 # The search ends when a step gains less log likelihood than this for each row.
 LEAST_GAIN = 5e-4
+# The likelihood is an estimate, so a longer line search would only chase its errors.
+LINE_SEARCH_STEPS = 5
+# Bytes that the kernel matrix may take on a CPU, unless the user says otherwise.
+CPU_MEMORY = 1e9
 # The most by which a latent variance may be too large, as a share. It is never too small.
 VARIANCE_TOLERANCE = 0.005
-# The same where X is a tensor: the slope errs by about the square root of this.
-SLOPE_TOLERANCE = 1e-10
+# The same where X requires a gradient, which errs by about the square root of this.
+GRADIENT_TOLERANCE = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class IterativeSolution(Solution):
+    pivots: Indices
+    neighbours: Indices
+    n_iter: int
+    residual: float
+
+
+@dataclass
+class ConjugateGradients:
+    """Solves with A through products alone. The fields are the parameters of BBMMGP."""
+
+    rank: int | None
+    n_probes: int
+    tolerance: float
+    max_iter: int
+    memory: float | None
+
+    least_noise_ratio = 1e-8
+    most_rows_in_batch = 0  # Each solve runs until its own residuals are small.
+
+    def check_size(self, n_rows: int, device: torch.device) -> int:
+        check_count(self.n_probes, "n_probes")
+        check_count(self.max_iter, "max_iter")
+        check_fraction(self.tolerance, "tolerance")
+        if self.memory is not None:
+            check_positive(self.memory, "memory", allow_zero=True)
+        if self.rank is not None:
+            check_count(self.rank, "preconditioner_rank")
+        return max(1, min(n_rows // 2, FIRST_SEARCH_ROWS))
+
+    def _rank(self, n_rows: int) -> int:
+        default = min(n_rows // 4, max(USUAL_RANK, n_rows // 20), MOST_RANK)
+        return max(1, min(default if self.rank is None else self.rank, n_rows // 2))
+
+    def _system(self, covariance: Covariance, pattern: Pattern) -> System:
+        device = covariance.X.device
+        default = CPU_MEMORY if device.type == "cpu" else free_bytes(device) / 2
+        memory = default if self.memory is None else self.memory
+        return System(covariance, pattern, self.max_iter, memory)
+
+    def _probes(self, y: Tensor, rng: np.random.Generator) -> Tensor:
+        return y.new_tensor(rng.choice([-1.0, 1.0], (len(y), self.n_probes)))
+
+    def refine(
+        self,
+        search: Search,
+        starts: list[Covariance],
+        y: Tensor,
+        rng: np.random.Generator,
+        report: Report,
+    ) -> Covariance:
+        rank = self._rank(len(y))
+
+        def rough_likelihood(start: Covariance) -> float:
+            pattern = Pattern.of(start, min(rank, SCREENING_RANK))
+            return Preconditioner(start, pattern).log_likelihood(y)
+
+        start = search.reined(max(starts, key=rough_likelihood))
+        # With probes and pattern held fixed, the estimate is a smooth function to maximise.
+        probes, pattern = self._probes(y, rng), Pattern.of(start, rank)
+
+        def evidence_of(covariance: Covariance, y: Tensor) -> Evidence:
+            return self._system(covariance, pattern).evidence(y, probes)
+
+        _, best = search.maximise(
+            start, y, evidence_of, report, ftol=LEAST_GAIN, maxls=LINE_SEARCH_STEPS
+        )
+        return best
+
+    def solve(self, covariance: Covariance, y: Tensor, rng: np.random.Generator) -> Solution:
+        pattern = Pattern.of(covariance, self._rank(len(y)))
+        system = self._system(covariance, pattern)
+        size = float(y.norm()) or 1.0
+        weights, residuals = system.solve(
+            y[:, None], lambda _, residuals: residuals.norm(dim=0) / (self.tolerance * size)
+        )
+        n_iter, residual = system.n_products, float(residuals.norm()) / size
+        likelihood = system.evidence(y, self._probes(y, rng)).value
+        pivots, neighbours = map(to_array, pattern)
+        return IterativeSolution(
+            to_array(weights[:, 0]), likelihood, pivots, neighbours, n_iter, residual
+        )
+
+    def explainer(self, posteriors: Sequence[Posterior]) -> Callable[[Tensor], Explainer]:
+        (posterior,) = posteriors
+        return lambda X: self._explainer(posterior, X)
+
+    def _explainer(self, posterior: Posterior, X: Tensor) -> Explainer:
+        solution, covariance = posterior.solution, posterior.covariance(X.device)
+        assert isinstance(solution, IterativeSolution)
+        pattern = Pattern(*(to_tensor(p, X.device) for p in (solution.pivots, solution.neighbours)))
+        system = self._system(covariance, pattern)
+        tolerance = GRADIENT_TOLERANCE if X.requires_grad else VARIANCE_TOLERANCE
+        least_error = VARIANCE_TOLERANCE * JITTER * covariance.signal
+
+        def explain(with_gradient: Tensor) -> tuple[Tensor, Tensor]:
+            cross = with_gradient[0].detach()
+
+            # eq-bbmm-variance: for any v with residual r, v'(k + r) falls short of k' inverse(A) k
+            # by exactly r' inverse(A) r, which is at most the sum of r squared over the noise.
+            def excess(solutions: Tensor, residuals: Tensor) -> Tensor:
+                variance = covariance.signal - (solutions * (cross + residuals)).sum(dim=0)
+                error = (residuals.square() / covariance.diagonal[:, None]).sum(dim=0)
+                return (error / (tolerance * variance).clamp(min=least_error)).sqrt()
+
+            solutions, residuals = system.solve(cross, excess)
+            # The last term is zero, and gives the product its gradient, 2 v' dk.
+            return solutions[None], cross + residuals + 2 * (with_gradient - cross)
+
+        return explain
 
 
 class BBMMGP(GaussianProcess):
@@ -65,7 +192,9 @@ class BBMMGP(GaussianProcess):
         The number of pivots, which is lower than asked if fewer explain the kernel.
     """
 
-    _least_noise_ratio = 1e-8
+    n_iter_: int = from_state("best.solution.n_iter")
+    residual_: float = from_state("best.solution.residual")
+    preconditioner_rank_: int = from_state("best.solution.pivots.size")
 
     def __init__(
         self,
@@ -98,83 +227,7 @@ class BBMMGP(GaussianProcess):
         self.device = device
         self.verbose = verbose
 
-    def _check_size(self, n_rows: int, device: torch.device) -> int:
-        check_count(self.n_probes, "n_probes")
-        check_count(self.max_iter, "max_iter")
-        check_fraction(self.tolerance, "tolerance")
-        if self.memory is not None:
-            check_positive(self.memory, "memory", allow_zero=True)
-        self._rank = min(n_rows // 4, max(200, n_rows // 20), 1000)
-        if self.preconditioner_rank is not None:
-            self._rank = check_count(self.preconditioner_rank, "preconditioner_rank")
-        self._rank = max(1, min(self._rank, n_rows // 2))
-        return max(1, min(n_rows // 2, 500))
-
-    def _system(self, covariance: Covariance, pattern: Pattern) -> System:
-        device = covariance.X.device
-        default = 1e9 if device.type == "cpu" else free_bytes(device) / 2
-        return System(
-            covariance, pattern, self.max_iter, default if self.memory is None else self.memory
+    def _solver(self) -> ConjugateGradients:
+        return ConjugateGradients(
+            self.preconditioner_rank, self.n_probes, self.tolerance, self.max_iter, self.memory
         )
-
-    def _probes(self, y: Tensor, rng: np.random.Generator) -> Tensor:
-        return y.new_tensor(rng.choice([-1.0, 1.0], (len(y), self.n_probes)))
-
-    def _refine(
-        self,
-        search: Search,
-        starts: list[Covariance],
-        y: Tensor,
-        rng: np.random.Generator,
-        report: Callable[[], object],
-    ) -> Covariance:
-        def rough_likelihood(start: Covariance) -> float:
-            pattern = Pattern.of(start, min(self._rank, SCREENING_RANK))
-            return Preconditioner(start, pattern).log_likelihood(y)
-
-        start = search.reined(max(starts, key=rough_likelihood))
-        # With probes and pattern held fixed, the estimate is a smooth function to maximise.
-        probes, pattern = self._probes(y, rng), Pattern.of(start, self._rank)
-
-        def evidence_of(covariance: Covariance, y: Tensor) -> Evidence:
-            return self._system(covariance, pattern).evidence(y, probes)
-
-        return search.maximise(start, y, evidence_of, report, ftol=LEAST_GAIN, maxls=5)[1]
-
-    def _condition(
-        self, covariance: Covariance, y: Tensor, rng: np.random.Generator
-    ) -> tuple[Tensor, float]:
-        pattern = Pattern.of(covariance, self._rank)
-        self._pattern = [to_array(part) for part in pattern]
-        system = self._system(covariance, pattern)
-        size = float(y.norm()) or 1.0
-        weights, residual = system.solve(
-            y[:, None], lambda _, residuals: residuals.norm(dim=0) / (self.tolerance * size)
-        )
-        self.n_iter_, self.residual_ = system.n_products, float(residual.norm()) / size
-        self.preconditioner_rank_ = len(pattern.pivots)
-        return weights[:, 0], system.evidence(y, self._probes(y, rng)).value
-
-    def _explainer(
-        self, covariance: Covariance, for_slopes: bool = False
-    ) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-        pattern = Pattern(*(to_tensor(part, covariance.X.device) for part in self._pattern))
-        system = self._system(covariance, pattern)
-        tolerance = SLOPE_TOLERANCE if for_slopes else VARIANCE_TOLERANCE
-        least_error = VARIANCE_TOLERANCE * JITTER * covariance.signal
-
-        def explain(with_slopes: Tensor) -> tuple[Tensor, Tensor]:
-            cross = with_slopes.detach()
-
-            # For any v with residual r, v'(k + r) falls short of k' inverse(A) k by exactly
-            # r' inverse(A) r, which is at most the sum of r squared over the noise.
-            def excess(solutions: Tensor, residuals: Tensor) -> Tensor:
-                variance = covariance.signal - (solutions * (cross + residuals)).sum(dim=0)
-                error = (residuals.square() / covariance.diagonal[:, None]).sum(dim=0)
-                return (error / (tolerance * variance).clamp(min=least_error)).sqrt()
-
-            solutions, residuals = system.solve(cross, excess)
-            # The last term is zero, and gives the product its slope, 2 v' dk.
-            return solutions, cross + residuals + 2 * (with_slopes - cross)
-
-        return explain

@@ -1,20 +1,90 @@
 """The Gaussian process by Cholesky factorisation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from uqmethods._base import Seed
-from uqmethods._tensors import to_array, to_tensor
-from uqmethods.gp._covariance import Covariance
-from uqmethods.gp._model import GaussianProcess, free_bytes
-from uqmethods.gp._search import Search, cholesky_evidence, factorise
+from uqmethods.core.arrays import Floats, to_array, to_tensor
+from uqmethods.core.devices import free_bytes
+from uqmethods.core.seeds import Seed
+from uqmethods.gp.covariance import JITTER, Covariance
+from uqmethods.gp.estimator import GaussianProcess
+from uqmethods.gp.likelihood import cholesky_evidence, factorise
+from uqmethods.gp.posterior import Explainer, Posterior, Solution, padded
+from uqmethods.gp.search import Report, Search
 
+# A, its factor, its inverse, and LAPACK's working copy.
 MATRICES_IN_MEMORY = 4
+# Up to about this size a step of the search costs no more than Python's own work.
 FIRST_SEARCH_ROWS = 250
+# SciPy's defaults, but with a gradient that is per row: a looser stop falls short of the top.
+TOLERANCES: dict[str, Any] = {"ftol": 2e-9, "gtol": 1e-6}
+
+
+@dataclass(frozen=True, eq=False)
+class CholeskySolution(Solution):
+    factor: Floats
+
+    def is_consistent(self) -> bool:
+        return self.factor.shape == 2 * self.weights.shape
+
+
+class Cholesky:
+    """Solves with A = L L', where L is lower triangular."""
+
+    least_noise_ratio = JITTER
+    # A batch holds a second copy of each factor, and gains nothing where they are large.
+    most_rows_in_batch = 500
+
+    def check_size(self, n_rows: int, device: torch.device) -> int:
+        needed, free = MATRICES_IN_MEMORY * 8 * n_rows**2, free_bytes(device)
+        if needed > free:
+            raise MemoryError(
+                f"ExactGP needs about {needed / 1e9:,.1f} GB for {n_rows:,} rows, and "
+                f"{free / 1e9:,.1f} GB are free. Use BBMMGP, whose memory is linear in the rows."
+            )
+        return FIRST_SEARCH_ROWS
+
+    def refine(
+        self,
+        search: Search,
+        starts: list[Covariance],
+        y: Tensor,
+        rng: np.random.Generator,
+        report: Report,
+    ) -> Covariance:
+        start = search.reined(max(starts, key=lambda start: factorise(start, y)[2]))
+        return search.maximise(start, y, cholesky_evidence, report, **TOLERANCES)[1]
+
+    def solve(self, covariance: Covariance, y: Tensor, rng: np.random.Generator) -> Solution:
+        factor, weights, likelihood = factorise(covariance, y)
+        return CholeskySolution(to_array(weights), likelihood, to_array(factor))
+
+    def explainer(self, posteriors: Sequence[Posterior]) -> Callable[[Tensor], Explainer]:
+        solutions = [p.solution for p in posteriors if isinstance(p.solution, CholeskySolution)]
+        # LAPACK reads a matrix by columns. Ones on the diagonal keep the padding out of the solve.
+        transposed = padded([solution.factor.T for solution in solutions])
+        for matrix, solution in zip(transposed, solutions, strict=True):
+            padding = np.arange(len(solution.factor), len(matrix))
+            if len(padding):
+                matrix[padding, padding] = 1
+
+        def prepare(X: Tensor) -> Explainer:
+            factors = to_tensor(transposed, X.device).mT
+
+            def explain(cross: Tensor) -> tuple[Tensor, Tensor]:
+                # k' inverse(A) k is the squared length of inverse(L) k.
+                whitened = torch.linalg.solve_triangular(factors, cross, upper=False)
+                return whitened, whitened
+
+            return explain
+
+        return prepare
 
 
 class ExactGP(GaussianProcess):
@@ -83,40 +153,5 @@ class ExactGP(GaussianProcess):
         self.device = device
         self.verbose = verbose
 
-    def _check_size(self, n_rows: int, device: torch.device) -> int:
-        needed, free = MATRICES_IN_MEMORY * 8 * n_rows**2, free_bytes(device)
-        if needed > free:
-            raise MemoryError(
-                f"ExactGP needs about {needed / 1e9:,.1f} GB for {n_rows:,} rows, and "
-                f"{free / 1e9:,.1f} GB are free. Use BBMMGP, whose memory is linear in the rows."
-            )
-        return FIRST_SEARCH_ROWS
-
-    def _refine(
-        self,
-        search: Search,
-        starts: list[Covariance],
-        y: Tensor,
-        rng: np.random.Generator,
-        report: Callable[[], object],
-    ) -> Covariance:
-        start = search.reined(max(starts, key=lambda start: factorise(start, y)[2]))
-        return search.maximise(start, y, cholesky_evidence, report, ftol=2e-9, gtol=1e-6)[1]
-
-    def _condition(
-        self, covariance: Covariance, y: Tensor, rng: np.random.Generator
-    ) -> tuple[Tensor, float]:
-        factor, weights, likelihood = factorise(covariance, y)
-        self._factor = to_array(factor)
-        return weights, likelihood
-
-    def _explainer(
-        self, covariance: Covariance, for_slopes: bool = False
-    ) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-        factor = to_tensor(self._factor, covariance.X.device)
-
-        def explain(cross: Tensor) -> tuple[Tensor, Tensor]:
-            whitened = torch.linalg.solve_triangular(factor, cross, upper=False)
-            return whitened, whitened
-
-        return explain
+    def _solver(self) -> Cholesky:
+        return Cholesky()

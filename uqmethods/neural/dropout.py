@@ -1,29 +1,51 @@
-"""Monte-Carlo dropout."""
+"""Monte-Carlo dropout. The labels are the book's equations."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
-from uqmethods._base import Indices, Seed
-from uqmethods._distribution import NormalPredictor, deviance
-from uqmethods._tensors import Values
-from uqmethods._validation import check_count, check_fraction, check_positive
-from uqmethods.neural._batches import Member
-from uqmethods.neural._estimator import NetworkRegressor
-from uqmethods.neural._losses import SquaredError
-from uqmethods.neural._network import forward_in_blocks
+from uqmethods.core.arrays import Floats, Indices, Table, Values, as_given, like
+from uqmethods.core.checks import check_count, check_fraction, check_positive
+from uqmethods.core.estimator import NormalModel
+from uqmethods.core.predictions import Moments
+from uqmethods.core.seeds import Seed
+from uqmethods.core.state import from_state
+from uqmethods.neural.batches import Member
+from uqmethods.neural.estimator import NetworkRegressor, Trained, deal
+from uqmethods.neural.losses import SquaredError, deviance
+from uqmethods.neural.network import Networks, evaluate
 
 # Enough held-out rows to fix the predictive sd to about 4%, from at most this many folds.
 HELD_OUT_ROWS, MAX_FOLDS = 300, 5
+# The noise levels to try, 3.5% apart, in units of the target's standard deviation.
 NOISE_SDS = np.geomspace(1e-4, 3, 300)
 
 
-class MCDropout(NormalPredictor, NetworkRegressor):
+@dataclass(frozen=True, eq=False)
+class DropoutNetwork(Networks):
+    masks: list[Floats]
+    rate: float
+    noise_sd: float
+
+    def summary(self, X: Tensor, summarise: Callable[[Tensor], Tensor]) -> Tensor:
+        return evaluate(self.weights, self.x_scaling.apply(X), summarise, self.masks)
+
+    def moments(self, X: Tensor) -> Moments:
+        # The mean and the variance over the passes, and a constant noise (eq-dropout-moments).
+        mean, epistemic = self.summary(X, lambda f: torch.cat([f.mean(0), f.var(0, correction=0)]))
+        noise = torch.ones_like(mean) * like(self.noise_sd**2, X)
+        return Moments(self.y_scaling.invert(mean), epistemic, noise, like(self.y_scaling.unit, X))
+
+    @property
+    def noise_variance(self) -> float:
+        return float(self.noise_sd * self.y_scaling.unit) ** 2
+
+
+class MCDropout(NormalModel, NetworkRegressor):
     """One network with dropout on its hidden units, read as an approximate posterior.
 
     The variance of a new y is the variance over the passes plus a constant noise variance. The
@@ -54,6 +76,11 @@ class MCDropout(NormalPredictor, NetworkRegressor):
     masks_
         For each hidden layer, an array (passes, units, 1) of 0 and ``1 / (1 - rate)``.
     """
+
+    state_: DropoutNetwork
+    masks_: list[Floats] = from_state("masks")
+    dropout_rate_: float = from_state("rate")
+    noise_variance_: float = from_state("noise_variance")
 
     def __init__(
         self,
@@ -94,56 +121,49 @@ class MCDropout(NormalPredictor, NetworkRegressor):
         rates = [check_fraction(r, "dropout_rate") for r in np.ravel(self.dropout_rate).tolist()]
         if not rates:
             raise ValueError("dropout_rate must hold at least one rate.")
-        folds = self._deal(rows, units, rng, MAX_FOLDS, hold_out=True)
+        folds = deal(rows, units, rng, MAX_FOLDS, hold_out=True)
         if len(rates) > 1 or self.noise_variance is None:
             folds = folds[: math.ceil(HELD_OUT_ROWS / max(1, len(folds[0].validation_rows)))]
         else:
             folds = folds[:1] if self.early_stopping else []
         # Of each rate's members, the first is the one to keep.
         if not self.early_stopping:
-            folds = self._deal(rows, units, rng, 1, hold_out=False) + folds
+            folds = deal(rows, units, rng, 1, hold_out=False) + folds
         return [
             replace(fold, dropout=rate, rng=fold.rng.spawn(1)[0])
             for rate in rates
             for fold in folds
         ]
 
-    def _finish(self, team: list[Member], table: np.ndarray) -> None:
-        widths = [weight.shape[1] for weight in self.weights_[:-2:2]]
-        draws = [team[0].rng.random((self.n_passes, width, 1)) for width in widths]
-        sds = NOISE_SDS
+    def _state(self, trained: Trained) -> DropoutNetwork:
+        widths = [weight.shape[1] for weight in trained.networks.weights[:-2:2]]
+        draws = [trained.members[0].rng.random((self.n_passes, width, 1)) for width in widths]
+        rates = dict.fromkeys(member.dropout for member in trained.members)
+        candidates = [self._candidate(trained, rate, draws) for rate in rates]
+        return min(candidates, key=lambda pair: pair[0])[1]
+
+    def _candidate(
+        self, trained: Trained, rate: float, draws: list[Floats]
+    ) -> tuple[float, DropoutNetwork]:
+        """The network of one rate, with the noise that suits its folds best, and their deviance."""
+        networks, sds = trained.networks, NOISE_SDS
         if self.noise_variance is not None:
-            sds = np.sqrt([self.noise_variance]) / self._y_scaling.unit
-        trained, candidates = self.weights_, []
-        for rate in dict.fromkeys(member.dropout for member in team):
-            places = [i for i, member in enumerate(team) if member.dropout == rate]
-            self.masks_ = [(draw >= rate) / (1 - rate) for draw in draws]
-            nll = np.zeros(len(sds))
-            # In reverse, so that the member to keep is the one left in place.
-            for i in reversed(places):
-                self.weights_ = [part[i : i + 1].copy() for part in trained]
-                for passes, y in self._validate(team[i], table):
-                    spread = passes[:, 0].var(axis=0)
-                    nll += deviance(y - passes[:, 0].mean(axis=0), spread + sds[:, None] ** 2)
-            # With no row to spare, claim no more than the spread of y itself.
-            sd = sds[nll.argmin()] if nll.any() or len(sds) == 1 else 1.0
-            candidates.append((nll.min(), rate, sd, self.weights_, self.masks_))
-        _, self.dropout_rate_, self._noise_sd, self.weights_, self.masks_ = min(
-            candidates, key=lambda c: c[0]
-        )
-        self.noise_variance_ = float(self._noise_sd * self._y_scaling.unit) ** 2
+            sds = np.sqrt([self.noise_variance]) / networks.y_scaling.unit
+        masks = [(draw >= rate) / (1 - rate) for draw in draws]
+        places = [i for i, member in enumerate(trained.members) if member.dropout == rate]
+        weights = {i: [part[i : i + 1].copy() for part in networks.weights] for i in places}
+        nll = np.zeros(len(sds))
+        for i in places:
+            for passes, y in trained.validation(i, weights[i], masks):
+                spread = passes[:, 0].var(axis=0)
+                nll += deviance(y - passes[:, 0].mean(axis=0), spread + sds[:, None] ** 2)
+        # With no row to spare, claim no more than the spread of y itself.
+        sd = float(sds[nll.argmin()]) if nll.any() or len(sds) == 1 else 1.0
+        scalings = networks.x_scaling, networks.y_scaling
+        return nll.min(), DropoutNetwork(*scalings, weights[places[0]], masks, rate, sd)
 
-    def _forward(self, inputs: Values, device: torch.device) -> Iterator[Tensor]:
-        return forward_in_blocks(self.weights_, inputs, device, self.masks_)
-
-    def _moments(self, X: ArrayLike) -> Values:
-        def moments(passes: Tensor) -> Tensor:
-            mean, spread = passes.mean(0), passes.var(0, correction=0)
-            return torch.cat([mean, spread, torch.full_like(mean, self._noise_sd**2)])
-
-        return self._reduce(X, moments)
-
-    def predict_passes(self, X: ArrayLike) -> Values:
+    def predict_passes(self, X: Table | Values) -> Values:
         """The prediction under each mask, without noise, of shape (rows, passes)."""
-        passes = self._reduce(X, lambda outputs: outputs[:, 0])
-        return self._y_scaling.invert(passes.T)
+        inputs = self.inputs(X)
+        passes = self.state_.summary(inputs, lambda outputs: outputs[:, 0])
+        return as_given(self.state_.y_scaling.invert(passes.T), X)

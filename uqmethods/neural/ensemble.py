@@ -1,25 +1,59 @@
-"""Ensembles of networks."""
+"""Ensembles of networks. The labels are the book's equations."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
-from uqmethods._base import Indices, Seed
-from uqmethods._distribution import NormalPredictor, deviance
-from uqmethods._tensors import Values
-from uqmethods._validation import check_positive
-from uqmethods.neural._batches import Member
-from uqmethods.neural._estimator import NetworkRegressor
-from uqmethods.neural._losses import GaussianNLL, SquaredError
+from uqmethods.core.arrays import Floats, Indices, Table, Values, as_given, like
+from uqmethods.core.checks import check_positive
+from uqmethods.core.estimator import NormalModel, SpreadModel
+from uqmethods.core.predictions import Moments
+from uqmethods.core.seeds import Seed
+from uqmethods.core.state import from_state
+from uqmethods.neural.batches import Member
+from uqmethods.neural.estimator import NetworkRegressor, Trained
+from uqmethods.neural.losses import GaussianNLL, SquaredError, deviance
+from uqmethods.neural.network import Networks
 
-NOISE_SCALES = np.geomspace(0.5, 8, 81)
+# The factors to try on the learned noise, 3.5% apart. It is seldom too large, and often too small.
+NOISE_SCALES: Floats = np.geomspace(0.5, 8, 81)
 
 
-class MeanEnsemble(NetworkRegressor):
+@dataclass(frozen=True, eq=False)
+class MeanNetworks(Networks):
+    def point(self, X: Tensor) -> Tensor:
+        return self.y_scaling.invert(self.summary(X, lambda outputs: outputs[:, 0].mean(dim=0)))
+
+    def point_and_sd(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        # The members' mean, and their spread about it (eq-conformal-ensemble).
+        mean, spread = self.summary(X, lambda f: torch.cat([f.mean(0), f.std(0, correction=0)]))
+        return self.y_scaling.invert(mean), self.y_scaling.stretch(spread)
+
+
+@dataclass(frozen=True, eq=False)
+class NormalNetworks(Networks):
+    noise_scale: float
+
+    def members(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Each member's mean and standard deviation."""
+        return outputs[:, 0], like(self.noise_scale, outputs) * GaussianNLL.sd(outputs[:, 1])
+
+    def moments(self, X: Tensor) -> Moments:
+        mean, epistemic, noise = self.summary(X, lambda out: mixture_moments(*self.members(out)))
+        return Moments(self.y_scaling.invert(mean), epistemic, noise, like(self.y_scaling.unit, X))
+
+
+def mixture_moments(means: Tensor, sds: Tensor) -> Tensor:
+    """The mean, and the two parts of the variance, of an equal mixture (eq-mixture)."""
+    epistemic = means.var(dim=0, correction=0)
+    noise = sds.square().mean(dim=0)
+    return torch.stack([means.mean(dim=0), epistemic, noise])
+
+
+class MeanEnsemble(SpreadModel, NetworkRegressor):
     """Networks fitted by squared error, and averaged. One member is a plain network.
 
     The members' spread leaves out the noise, so this model has no intervals of its own. Wrap it
@@ -51,25 +85,25 @@ class MeanEnsemble(NetworkRegressor):
         Show a progress bar.
     """
 
+    state_: MeanNetworks
+
     def _loss(self, device: torch.device) -> SquaredError:
         return SquaredError()
 
-    def predict(self, X: ArrayLike, return_std: bool = False) -> Values:
-        """The members' mean and, on request, their standard deviation, which omits noise."""
-        mean, spread = self._reduce(X, lambda o: torch.cat([o.mean(0), o.std(0, correction=0)]))
-        mean = self._y_scaling.invert(mean)
-        return (mean, self._y_scaling.stretch(spread)) if return_std else mean
+    def _state(self, trained: Trained) -> MeanNetworks:
+        return MeanNetworks(**vars(trained.networks))
 
-    def predict_members(self, X: ArrayLike) -> Values:
+    def predict_members(self, X: Table | Values) -> Values:
         """Each member's prediction, of shape (rows, members)."""
-        members = self._reduce(X, lambda outputs: outputs[:, 0])
-        return self._y_scaling.invert(members.T)
+        inputs = self.inputs(X)
+        members = self.state_.summary(inputs, lambda outputs: outputs[:, 0])
+        return as_given(self.state_.y_scaling.invert(members.T), X)
 
 
-class DeepEnsemble(NormalPredictor, NetworkRegressor):
-    """Networks that each predict a mean and a noise, joined into one normal law.
+class DeepEnsemble(NormalModel, NetworkRegressor):
+    """Networks that each predict a mean and a noise, joined into one normal distribution.
 
-    The law has the mixture's moments: the mean of the members' means, and the mean of their noise
+    It has the mixture's moments: the mean of the members' means, and the mean of their noise
     variances plus the variance of their means. Networks fit their own rows too closely, so with
     early stopping all noise sds are scaled by the factor that does best on the held-out rows.
 
@@ -87,6 +121,9 @@ class DeepEnsemble(NormalPredictor, NetworkRegressor):
     noise_scale_
         The factor on the noise sds.
     """
+
+    state_: NormalNetworks
+    noise_scale_: float = from_state("noise_scale")
 
     def __init__(
         self,
@@ -131,33 +168,23 @@ class DeepEnsemble(NormalPredictor, NetworkRegressor):
         # Resampling after the split keeps copies of a row out of its member's validation rows.
         return [_resampled(m, units[np.searchsorted(rows, m.training_rows)]) for m in members]
 
-    def _finish(self, team: list[Member], table: np.ndarray) -> None:
+    def _state(self, trained: Trained) -> NormalNetworks:
         nll = np.zeros(len(NOISE_SCALES))
-        for i, member in enumerate(team):
-            for outputs, y in self._validate(member, table):
+        for i in range(len(trained.members)):
+            for outputs, y in trained.validation(i, trained.networks.weights):
                 sd = GaussianNLL.sd(torch.from_numpy(outputs[i, 1])).numpy()
                 # A single member also errs by the members' spread, which is no noise.
                 variance = (NOISE_SCALES[:, None] * sd) ** 2 + outputs[:, 0].var(axis=0)
                 nll += deviance(y - outputs[i, 0], variance)
-        self.noise_scale_ = float(NOISE_SCALES[nll.argmin()]) if nll.any() else 1.0
+        noise_scale = float(NOISE_SCALES[nll.argmin()]) if nll.any() else 1.0
+        return NormalNetworks(**vars(trained.networks), noise_scale=noise_scale)
 
-    def _moments(self, X: ArrayLike) -> Values:
-        return self._reduce(X, lambda o: mixture_moments(o[:, 0], self._sd(o)))
-
-    def _sd(self, outputs: Tensor) -> Tensor:
-        return self.noise_scale_ * GaussianNLL.sd(outputs[:, 1])
-
-    def predict_members(self, X: ArrayLike) -> tuple[Values, Values]:
-        """Each member's mean and noise sd, both of shape (rows, members)."""
-        means, sds = self._reduce(X, lambda o: torch.stack([o[:, 0], self._sd(o)]))
-        return self._y_scaling.invert(means.T), self._y_scaling.stretch(sds.T)
-
-
-def mixture_moments(means: Tensor, sds: Tensor) -> Tensor:
-    """The mean, and the two parts of the variance, of an equal mixture along the first axis."""
-    return torch.stack(
-        [means.mean(dim=0), means.var(dim=0, correction=0), sds.square().mean(dim=0)]
-    )
+    def predict_members(self, X: Table | Values) -> tuple[Values, Values]:
+        """Each member's mean and standard deviation of the noise, both of shape (rows, members)."""
+        inputs = self.inputs(X)
+        state, scaling = self.state_, self.state_.y_scaling
+        means, sds = state.summary(inputs, lambda outputs: torch.stack(state.members(outputs)))
+        return as_given(scaling.invert(means.T), X), as_given(scaling.stretch(sds.T), X)
 
 
 def _resampled(member: Member, units: Indices) -> Member:

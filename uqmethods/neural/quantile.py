@@ -1,19 +1,52 @@
 """Quantile regression by networks."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
-from uqmethods._base import Interval, Seed
-from uqmethods._tensors import Values
-from uqmethods._validation import check_fraction
-from uqmethods.neural._batches import Member
-from uqmethods.neural._estimator import NetworkRegressor
-from uqmethods.neural._losses import Pinball
+from uqmethods.core.arrays import Floats, Table, Values, as_given, like
+from uqmethods.core.checks import check_fraction
+from uqmethods.core.predictions import Gives, Interval
+from uqmethods.core.seeds import Seed
+from uqmethods.core.state import from_state
+from uqmethods.neural.estimator import NetworkRegressor, Trained
+from uqmethods.neural.losses import Pinball
+from uqmethods.neural.network import Networks
 
+# The factors to try on the distance from the median, 5% apart. Training never leaves it too large.
 STRETCHES = np.geomspace(1, 8, 43)
+
+
+@dataclass(frozen=True, eq=False)
+class QuantileNetworks(Networks):
+    levels: Floats
+    asked: Floats
+    stretch: float
+
+    def quantiles(self, X: Tensor, wanted: Floats) -> Tensor:
+        """The quantiles at some of the fitted levels, along the first axis."""
+        levels = np.unique(self.levels)  # Stacked copies repeat them.
+        matches = np.abs(wanted[:, None] - levels) < 1e-9
+        if not matches.any(axis=1).all():
+            raise ValueError(
+                f"This network was trained for the levels {levels.tolist()}, not for "
+                f"{wanted.round(9).tolist()}. Refit it with those quantiles, or wrap it in "
+                "SplitConformal with conformity_score='quantile', which serves any alpha."
+            )
+        fitted = self.summary(X, lambda outputs: outputs.sort(dim=1).values.mean(dim=0))
+        median, chosen = fitted[levels.tolist().index(0.5)], fitted[matches.argmax(1).tolist()]
+        return self.y_scaling.invert(median + like(self.stretch, X) * (chosen - median))
+
+    def point(self, X: Tensor) -> Tensor:
+        return self.quantiles(X, np.array([0.5]))[0]
+
+    def outer_quantiles(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        lowest, highest = self.quantiles(X, np.array([self.asked.min(), self.asked.max()]))
+        return lowest, highest
 
 
 class QuantileNetwork(NetworkRegressor):
@@ -36,6 +69,10 @@ class QuantileNetwork(NetworkRegressor):
     stretch_
         The factor, at least one.
     """
+
+    state_: QuantileNetworks
+    levels_: Floats = from_state("levels")
+    stretch_: float = from_state("stretch")
 
     def __init__(
         self,
@@ -66,43 +103,47 @@ class QuantileNetwork(NetworkRegressor):
             verbose=verbose,
         )
 
-    def _loss(self, device: torch.device) -> Pinball:
+    @property
+    def gives(self) -> Gives:
+        return Gives.QUANTILES | Gives.INTERVALS
+
+    def _levels(self) -> tuple[Floats, Floats]:
+        """The levels to fit, and those of them that were asked for."""
         asked = [check_fraction(q, "Each of quantiles") for q in np.ravel(self.quantiles).tolist()]
         if not asked:
             raise ValueError("quantiles must hold at least one level.")
-        self._asked, self.levels_ = sorted(asked), np.unique([*asked, 0.5])
-        return Pinball(self.levels_.tolist(), device)
+        return np.unique([*asked, 0.5]), np.sort(asked)
 
-    def _finish(self, team: list[Member], table: np.ndarray) -> None:
+    def _loss(self, device: torch.device) -> Pinball:
+        return Pinball(self._levels()[0].tolist(), device)
+
+    def _state(self, trained: Trained) -> QuantileNetworks:
+        levels, asked = self._levels()
         losses = np.zeros(len(STRETCHES))
-        for i, member in enumerate(team):
-            for outputs, y in self._validate(member, table):
+        for i in range(len(trained.members)):
+            for outputs, y in trained.validation(i, trained.networks.weights):
                 quantiles = np.sort(outputs[i], axis=0)
-                median = quantiles[self.levels_ == 0.5]
+                median = quantiles[levels == 0.5]
                 errors = y - median - STRETCHES[:, None, None] * (quantiles - median)
-                losses += (errors * (self.levels_[:, None] - (errors < 0))).sum(axis=(1, 2))
-        self.stretch_ = float(STRETCHES[losses.argmin()])
+                losses += (errors * (levels[:, None] - (errors < 0))).sum(axis=(1, 2))  # eq-pinball
+        stretch = float(STRETCHES[losses.argmin()])
+        return QuantileNetworks(
+            **vars(trained.networks), levels=levels, asked=asked, stretch=stretch
+        )
 
-    def predict(self, X: ArrayLike) -> Values:
+    def predict(self, X: Table | Values) -> Values:
         """The median."""
-        return self.predict_quantiles(X, [0.5])[:, 0]
+        inputs = self.inputs(X)
+        return as_given(self.state_.point(inputs), X)
 
-    def predict_quantiles(self, X: ArrayLike, quantiles: ArrayLike | None = None) -> Values:
+    def predict_quantiles(self, X: Table | Values, quantiles: ArrayLike | None = None) -> Values:
         """Quantiles of shape (rows, levels): by default the constructor's, in rising order."""
-        fitted = self._reduce(X, lambda outputs: outputs.sort(dim=1).values.mean(dim=0))
-        wanted = np.ravel(self._asked if quantiles is None else quantiles)
-        matches = np.abs(wanted[:, None] - self.levels_) < 1e-9
-        if not matches.any(axis=1).all():
-            raise ValueError(
-                f"This network was trained for the levels {self.levels_.tolist()}, not for "
-                f"{wanted.round(9).tolist()}. Refit it with those quantiles, or wrap it in "
-                "SplitConformal with conformity_score='quantile', which serves any alpha."
-            )
-        median = fitted[self.levels_.tolist().index(0.5)]
-        stretched = median + self.stretch_ * (fitted[matches.argmax(axis=1).tolist()] - median)
-        return self._y_scaling.invert(stretched.T)
+        inputs = self.inputs(X)
+        wanted = self.state_.asked if quantiles is None else np.ravel(quantiles)
+        return as_given(self.state_.quantiles(inputs, wanted).T, X)
 
-    def predict_interval(self, X: ArrayLike, *, alpha: float = 0.1) -> Interval:
+    def predict_interval(self, X: Table | Values, *, alpha: float = 0.1) -> Interval[Values]:
         """The quantiles at ``alpha / 2`` and ``1 - alpha / 2``, which must have been fitted."""
         tail = check_fraction(alpha) / 2
-        return Interval(*self.predict_quantiles(X, [tail, 1 - tail]).T)
+        bounds = self.predict_quantiles(X, [tail, 1 - tail])
+        return Interval(bounds[:, 0], bounds[:, 1])

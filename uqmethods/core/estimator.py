@@ -1,0 +1,119 @@
+"""The base classes of our estimators."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self, overload
+
+from scipy import stats
+from sklearn.base import BaseEstimator, RegressorMixin
+from torch import Tensor
+
+from uqmethods.core.arrays import Floats, Indices, Table, Values, as_given, to_array, to_tensor
+from uqmethods.core.checks import check_fraction, check_inputs
+from uqmethods.core.devices import prediction_device
+from uqmethods.core.predictions import Gives, Interval, Predictor, Variance, normal_interval
+
+INPUT_NAMES = ("n_features_in_", "feature_names_in_")
+
+
+class Rows(NamedTuple):
+    """What one copy of a model is fitted to. ``data`` holds further arrays, one value a row."""
+
+    X: Any
+    y: Floats
+    groups: Indices | None = None
+    data: Mapping[str, Any] = {}
+
+
+class Regressor(RegressorMixin, BaseEstimator):
+    """An estimator that says what it gives, and keeps all that it learns in ``state_``."""
+
+    state_: Any
+    device: str
+
+    @property
+    def gives(self) -> Gives:
+        return Gives.POINT
+
+    def _adopt(self, state: Any, named: Any) -> Self:
+        """Take on a finished fit, and the input names that ``named`` has recorded.
+
+        Nothing changes before this, so a fit that fails leaves the earlier one whole.
+        """
+        self.state_ = state
+        for name in INPUT_NAMES:
+            if hasattr(named, name):
+                setattr(self, name, getattr(named, name))
+            else:
+                self.__dict__.pop(name, None)
+        return self
+
+
+class Model(Regressor):
+    """A Gaussian process or a network: a differentiable function of numeric inputs."""
+
+    # Whether `fit_copies` is quicker than fitting one copy after another.
+    fits_in_batches: ClassVar[bool] = False
+
+    def fit_copies(self, tables: Iterable[Rows]) -> list[Self]:
+        """One fitted copy for each table."""
+        raise NotImplementedError
+
+    @classmethod
+    def batch(cls, copies: Sequence[Self]) -> Predictor:
+        """Copies that were fitted with the same parameters, as one predictor."""
+        raise NotImplementedError
+
+    def _predictor(self) -> Predictor:
+        return self.state_
+
+    def inputs(self, X: Table | Tensor) -> Tensor:
+        """X, checked against the fit, on the device that predicts."""
+        return to_tensor(check_inputs(self, X), prediction_device(self.device))
+
+
+class SpreadModel(Model):
+    @overload
+    def predict(self, X: Table | Values, return_std: Literal[False] = False) -> Values: ...
+    @overload
+    def predict(self, X: Table | Values, return_std: Literal[True]) -> tuple[Values, Values]: ...
+
+    def predict(
+        self, X: Table | Values, return_std: bool = False
+    ) -> Values | tuple[Values, Values]:
+        """The mean and, on request, a standard deviation.
+
+        It is that of a new y, noise included. A MeanEnsemble alone gives its members' spread.
+        """
+        inputs = self.inputs(X)
+        if not return_std:
+            return as_given(self._predictor().point(inputs), X)
+        mean, sd = self._predictor().point_and_sd(inputs)
+        return as_given(mean, X), as_given(sd, X)
+
+    @property
+    def gives(self) -> Gives:
+        return Gives.SPREAD
+
+
+class NormalModel(SpreadModel):
+    """The interface of every model that predicts a normal distribution."""
+
+    @property
+    def gives(self) -> Gives:
+        return Gives.SPREAD | Gives.NORMAL | Gives.INTERVALS
+
+    def predict_interval(self, X: Table | Values, *, alpha: float = 0.1) -> Interval[Values]:
+        """The central ``1 - alpha`` interval of the predicted normal distribution of a new y."""
+        alpha = check_fraction(alpha)
+        return normal_interval(*self.predict(X, return_std=True), alpha)
+
+    def predict_dist(self, X: Table | Tensor) -> stats.distributions.rv_frozen:
+        """The distribution of a new y at each row, as a frozen ``scipy.stats.norm``."""
+        inputs = self.inputs(X)
+        return stats.norm(*map(to_array, self._predictor().point_and_sd(inputs)))
+
+    def predict_variance(self, X: Table | Values) -> Variance[Values]:
+        """The variance of a new y, split into epistemic uncertainty about the mean, and noise."""
+        inputs = self.inputs(X)
+        _, epistemic, noise, unit = self._predictor().moments(inputs)
+        return Variance(as_given(epistemic * unit**2, X), as_given(noise * unit**2, X))

@@ -1,0 +1,1 @@
+"""Reading tables of runs, and saving models."""

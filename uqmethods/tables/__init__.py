@@ -1,1 +1,0 @@
-"""Reading a table of runs as people save it, without guessing."""
