@@ -22,6 +22,15 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
+def quick_surrogate(monkeypatch):
+    """For tests of behaviour and not of accuracy: few folds, and networks that barely train."""
+    quick = {"n_frequencies": 2, "hidden_layer_sizes": (8,), "epochs": 5}
+    monkeypatch.setattr("uqmethods.surrogate.training.NETWORK", quick)
+    monkeypatch.setattr("uqmethods.surrogate.folds.N_FOLDS", 3)
+    monkeypatch.setattr("uqmethods.surrogate.folds.MOST_FOLDS", 3)
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

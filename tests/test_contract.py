@@ -21,12 +21,14 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from uqmethods import (
     BBMMGP,
     CrossConformal,
+    DataWarning,
     DeepEnsemble,
     ExactGP,
     MCDropout,
     MeanEnsemble,
     QuantileNetwork,
     SplitConformal,
+    Surrogate,
     metrics,
 )
 
@@ -46,8 +48,10 @@ ESTIMATORS = {
     "cross": CrossConformal(MeanEnsemble(**SMALL), cv=3),
     "cross-cqr": CrossConformal(QuantileNetwork(**SMALL), "quantile", cv=3),
     "cross-normalized": CrossConformal(MeanEnsemble(**SMALL), "normalized", cv=3),
+    "surrogate": Surrogate(),
 }
 DEFAULTS = [
+    Surrogate(),
     ExactGP(),
     BBMMGP(),
     MCDropout(),
@@ -62,7 +66,7 @@ DEFAULTS = [
 
 
 @pytest.fixture(params=ESTIMATORS)
-def model(request):
+def model(request, quick_surrogate):
     return clone(ESTIMATORS[request.param]).set_params(random_state=0)
 
 
@@ -74,9 +78,9 @@ def outputs(model, X):
     return np.array([mean, mean - spread, mean + spread])
 
 
-@pytest.mark.filterwarnings("ignore:.*exact copies")
+@pytest.mark.filterwarnings("ignore::uqmethods.DataWarning", "ignore:No guarantee")
 @parametrize_with_checks([*ESTIMATORS.values(), SplitConformal(Ridge()), CrossConformal(Ridge())])
-def test_scikit_learn_checks(estimator, check):
+def test_scikit_learn_checks(estimator, check, quick_surrogate):
     check(estimator)
 
 
@@ -106,6 +110,8 @@ def test_a_column_of_targets_and_one_test_row(model, data):
 @pytest.mark.parametrize(("shift", "scale"), [(1e8, 1), (0, 1e-10)])
 def test_results_follow_the_units_of_y(model, data, shift, scale):
     X, y = data
+    if shift and isinstance(model, Surrogate):
+        y = y + shift / 100  # Its transform and its bounds depend on where zero lies.
     moved = outputs(clone(model).fit(X, y * scale + shift), X)
     assert_allclose((moved - shift) / scale, outputs(model.fit(X, y), X), atol=2e-3)
 
@@ -131,6 +137,8 @@ def test_a_constant_column_has_no_say(model, data):
     result = outputs(model.fit(padded, y), padded)
     assert metrics.rmse(y, result[0]) < 0.6 * y.std()
     assert_allclose(outputs(model, padded + np.array([0, 0, 0, 1e-12])), result)
+    with pytest.warns(DataWarning, match="Column 3 had one value"):
+        model.predict(padded + np.array([0, 0, 0, 0.1]))
 
 
 def spoiled(values, bad):
@@ -156,6 +164,8 @@ def spoiled(values, bad):
 def test_bad_data_is_named_and_the_earlier_fit_survives(model, data, spoil, cause):
     X, y = data
     before = outputs(model.fit(X, y), X)
+    if cause == "NaN" and isinstance(model, Surrogate):
+        return  # It takes blanks.
     with pytest.raises(ValueError, match=cause):
         model.fit(*spoil(X, y))
     assert_array_equal(outputs(model, X), before)
@@ -166,7 +176,12 @@ def test_bad_predictions_are_refused(model, data):
     with pytest.raises(NotFittedError):
         outputs(model, X)
     model.fit(X, y)
-    for bad, cause in [(spoiled(X, np.nan), "NaN"), (X[:0], "0 sample"), (X[:, :2], "2 features")]:
+    unreadable = (np.inf, "infinity") if isinstance(model, Surrogate) else (np.nan, "NaN")
+    for bad, cause in [
+        (spoiled(X, unreadable[0]), unreadable[1]),
+        (X[:0], "0 sample"),
+        (X[:, :2], "2 features"),
+    ]:
         with pytest.raises(ValueError, match=cause):
             getattr(model, "predict_interval", model.predict)(bad)
     if hasattr(model, "predict_interval"):
@@ -175,6 +190,8 @@ def test_bad_predictions_are_refused(model, data):
                 model.predict_interval(X, alpha=alpha)
 
 
+# Surrogate matches them by name.
+@pytest.mark.parametrize("model", sorted(ESTIMATORS.keys() - {"surrogate"}), indirect=True)
 def test_reordered_columns_are_refused(model, data):
     frame = pd.DataFrame(data[0], columns=["a", "b", "c"])
     model.fit(frame, data[1])
@@ -256,14 +273,14 @@ def test_all_forms_of_a_normal_prediction_agree(name, data):
     assert_allclose(sum(model.predict_variance(X)), law.var())
 
 
-# A Gaussian process makes no split, and merges copies instead.
-@pytest.mark.parametrize("model", sorted(ESTIMATORS.keys() - {"exact", "bbmm"}), indirect=True)
-def test_repeated_rows_ask_for_groups(model, data):
-    X, y = (np.repeat(values[:50], 5, axis=0) for values in data)
-    with pytest.warns(UserWarning, match="groups") as caught:
+@pytest.mark.parametrize("model", sorted(ESTIMATORS.keys() - {"surrogate"}), indirect=True)
+@pytest.mark.parametrize("wrong", [-999, 9999, 40.0])
+def test_a_gross_value_is_named_once(model, data, wrong):
+    X, y = pd.DataFrame(data[0], index=range(2, 122)), data[1]
+    y[50] = wrong
+    with pytest.warns(DataWarning, match="in row 52 ") as caught:
         model.fit(X, y)
     assert len(caught) == 1
-    model.fit(X, y, groups=np.repeat(np.arange(50), 5))
 
 
 def test_no_tensor_is_made_without_its_device(model, data):

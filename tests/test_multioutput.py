@@ -11,7 +11,7 @@ from uqmethods import MultiOutput, SplitConformal
 SPLIT = SplitConformal(Ridge(), calibration_size=59, random_state=0)
 
 
-@pytest.mark.filterwarnings("ignore:.*exact copies")
+@pytest.mark.filterwarnings("ignore::uqmethods.DataWarning", "ignore:No guarantee")
 @parametrize_with_checks([MultiOutput(SplitConformal(Ridge()))])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

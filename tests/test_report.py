@@ -95,7 +95,6 @@ def test_a_report_never_replaces_its_own_input(runs, tmp_path):
         (range(14), None, "14 rows"),
         (range(20), [0, 1] * 10, "2 group"),
         ([1] * 20, None, "constant"),
-        ([0, 1, 2, 3] * 5, None, "exact copies"),
     ],
 )
 def test_tables_that_cannot_be_compared(y, groups, cause):

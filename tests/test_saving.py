@@ -58,6 +58,7 @@ OURS = {
         DEEP, "normalized", 0.7, categories=uq.Categories("a", [0]), random_state=0
     ),
     "CrossConformal": uq.CrossConformal(DEEP, "normalized", KFold(2)),
+    "Surrogate": uq.Surrogate(),
     "MultiOutput": uq.MultiOutput(uq.SplitConformal(DEEP), random_state=0),
 }
 FOREIGN = [
@@ -76,6 +77,9 @@ FOREIGN = [
     MLPRegressor(hidden_layer_sizes=3, tol=10),
     TransformedTargetRegressor(Ridge(), transformer=StandardScaler()),
 ]
+
+
+pytestmark = pytest.mark.usefixtures("quick_surrogate")
 
 
 def fitted(model):
@@ -118,7 +122,7 @@ def test_every_estimator_has_a_kept_file():
     assert set(OURS) == {name for name in uq.__all__ if hasattr(getattr(uq, name), "fit")}
 
 
-@pytest.mark.parametrize("name", OURS)
+@pytest.mark.parametrize("name", [name for name in OURS if name != "Surrogate"])
 def test_a_file_of_format_1_still_opens(name):
     """These files are never written again. If this fails, add a migration."""
     expected = json.loads((KEPT / "format-1" / "expected.json").read_text())
@@ -335,6 +339,7 @@ def test_a_wrapped_librarys_version_is_checked(path):
 
 
 @pytest.mark.parametrize("name", OURS)
-def test_our_own_files_depend_on_no_other_library(name):
-    with zipfile.ZipFile(KEPT / "format-1" / f"{name}.uq") as archive:
+def test_our_own_files_depend_on_no_other_library(name, path):
+    uq.save(fitted(OURS[name]), path)
+    with zipfile.ZipFile(path) as archive:
         assert json.loads(archive.read("uqmethods.json"))["libraries"] == {}

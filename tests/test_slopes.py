@@ -14,6 +14,7 @@ SMALL = {"hidden_layer_sizes": (8,), "epochs": 10, "random_state": 0}
 DEEP, QUANTILE = uq.DeepEnsemble(2, **SMALL), uq.QuantileNetwork(n_estimators=2, **SMALL)
 FIXED = {"length_scale": [1, 2, 3], "signal_variance": 1, "noise_variance": 0.05}
 MODELS = [
+    uq.Surrogate(),
     *(uq.ExactGP(kernel, **FIXED) for kernel in ("rbf", "matern12", "matern32", "matern52")),
     uq.BBMMGP("matern52", **FIXED),
     uq.MCDropout(0.1, n_passes=5, **SMALL),
@@ -34,7 +35,7 @@ MODELS = [
 
 def everything(model, X):
     found = [model.predict(X)]
-    if isinstance(model, uq.MeanEnsemble) or hasattr(model, "predict_dist"):
+    if isinstance(model, uq.MeanEnsemble) or hasattr(model, "predict_variance"):
         found += model.predict(X, return_std=True)
     for name in ("predict_interval", "predict_variance"):
         found += getattr(model, name)(X) if hasattr(model, name) else ()
@@ -43,7 +44,7 @@ def everything(model, X):
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda m: repr(m)[:40])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_slopes_equal_finite_differences(model, device, data, rng):
+def test_slopes_equal_finite_differences(model, device, data, rng, quick_surrogate):
     X, y = data
     y = np.c_[y, y**2] if isinstance(model, uq.MultiOutput) else y
     model = clone(model).set_params(random_state=0, device=device).fit(X, y)

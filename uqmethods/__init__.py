@@ -2,10 +2,12 @@
 
 from uqmethods.conformal.categories import Categories
 from uqmethods.conformal.cross import CrossConformal
+from uqmethods.conformal.distribution import ConformalDistribution
 from uqmethods.conformal.multioutput import MultiOutput
 from uqmethods.conformal.ranks import conformal_rank, conformal_threshold, min_calibration_size
 from uqmethods.conformal.split import SplitConformal
 from uqmethods.core.predictions import Interval, Variance
+from uqmethods.core.warnings import DataWarning
 from uqmethods.gp.bbmm import BBMMGP
 from uqmethods.gp.conjugate import ConvergenceError
 from uqmethods.gp.exact import ExactGP
@@ -17,13 +19,16 @@ from uqmethods.neural.ensemble import DeepEnsemble, MeanEnsemble
 from uqmethods.neural.quantile import QuantileNetwork
 from uqmethods.report.compare import compare
 from uqmethods.report.comparison import Comparison
+from uqmethods.surrogate.estimator import Surrogate
 
 __all__ = [
     "BBMMGP",
     "Categories",
     "Comparison",
+    "ConformalDistribution",
     "ConvergenceError",
     "CrossConformal",
+    "DataWarning",
     "DeepEnsemble",
     "ExactGP",
     "Interval",
@@ -33,6 +38,7 @@ __all__ = [
     "QuantileNetwork",
     "Runs",
     "SplitConformal",
+    "Surrogate",
     "TableError",
     "Variance",
     "compare",

@@ -7,13 +7,16 @@ from distributed import Client
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
+from sklearn.base import clone
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import BayesianRidge, Ridge
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from uqmethods import CrossConformal, DeepEnsemble, SplitConformal, compare, metrics
+from tests import tables
+from uqmethods import CrossConformal, DataWarning, DeepEnsemble, SplitConformal, compare, metrics
 from uqmethods.report.candidates import default_estimators
 
 TIMES = ["fit_time", "predict_time"]
@@ -72,6 +75,7 @@ def test_the_summary_ranks_by_score_with_paired_errors(data):
         assert_allclose(rows["y"], data[1][rows["row"]])
 
 
+@pytest.mark.filterwarnings("ignore::uqmethods.DataWarning")
 def test_fifteen_groups_are_too_few_for_a_split_and_a_failure_stops_nothing(data):
     X, y = data
     X[0, 2] = 1000
@@ -149,11 +153,33 @@ def test_the_default_methods_follow_the_size():
     assert default_estimators(500, 8)["Normalized CV+"].cv == 8
 
 
-def test_copies_are_warned_of_once(data):
+def test_replicates_stay_in_one_fold(data):
     X, y = (np.repeat(part, 3, axis=0) for part in data)
-    with pytest.warns(UserWarning, match="groups") as caught:
-        compare(X, y, {"ridge": MODELS["ridge"]}, verbose=False)
-    assert len(caught) == 1
+    tested = compare(X, y, {"ridge": MODELS["ridge"]}, verbose=False).predictions
+    assert (tested.groupby(tested["row"] // 3)["split"].nunique() == 1).all()
+
+
+def test_the_coverage_of_sweeps_is_that_of_new_sections(rng):
+    X, y, X_new, y_new, *_ = tables.sweeps(rng, 20, 30)
+    models = {"forest": CrossConformal(ExtraTreesRegressor(10), cv=5), "ridge": MODELS["ridge"]}
+    comparison = compare(X, y, models, verbose=False)
+    usual = comparison.results.query("method == 'forest'")["coverage"].mean()
+    with pytest.warns(DataWarning, match="groups"):
+        bounds = (
+            clone(models["forest"]).set_params(random_state=0).fit(X, y).predict_interval(X_new)
+        )
+    real, summary = metrics.coverage(y_new, *bounds), comparison.summary
+    assert usual > real + 0.2 and summary.loc["forest", "coverage"] < real + 0.15
+    assert summary.index[0] == "forest" and "new values of column" in summary["message"].iloc[0]
+    assert comparison.recommend().method == "ridge"
+    assert compare(X, y, models, groups=X[:, 0], verbose=False).new_families.empty
+
+
+def test_a_table_with_text_is_left_to_surrogate(data, quick_surrogate):
+    X = pd.DataFrame(data[0]).assign(metal=["steel", "tin"] * 60)
+    assert compare(X, data[1], cv=2, verbose=False).summary["status"].to_dict() == {
+        "Surrogate": "ok"
+    }
 
 
 @pytest.mark.parametrize(
@@ -166,7 +192,6 @@ def test_copies_are_warned_of_once(data):
         ({"cv": [([0, 1, 2], [3, 4])], "groups": np.arange(120) // 2}, "a group in both"),
         ({"groups": np.arange(120) % 3}, "3 group"),
         ({"estimators": [Ridge()]}, "dict"),
-        ({"estimators": None, "X": np.full((120, 2), np.nan)}, "NaN"),
         ({"y": np.zeros(7)}, "inconsistent"),
     ],
 )

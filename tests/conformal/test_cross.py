@@ -113,10 +113,12 @@ def test_folds_are_shuffled_equal_and_keep_groups_whole(data):
         assert (np.ptp(folds.reshape(20, 6), axis=1) == 0).all()
 
 
+@pytest.mark.filterwarnings("ignore::uqmethods.DataWarning")
 def test_a_new_group_is_covered_only_if_groups_are_given(rng):
     def draw(n_groups):
         groups = np.repeat(np.arange(n_groups), rng.integers(2, 12, n_groups))
         X, offsets = rng.normal(size=(n_groups, 2))[groups], rng.normal(size=n_groups)[groups]
+        X += 0.05 * rng.normal(size=X.shape)  # Near twins, which are no replicates.
         return X, offsets + 0.2 * rng.normal(size=len(groups)), groups
 
     coverages = []

@@ -86,6 +86,7 @@ def test_each_category_is_calibrated_alone(rng):
         assert model.predict_interval([[0], [7]]).upper.tolist() == [alone[1], np.inf]
 
 
+@pytest.mark.filterwarnings("ignore::uqmethods.DataWarning")
 def test_a_rare_noisy_category_is_covered(rng):
     trials = []
     for _ in range(300):

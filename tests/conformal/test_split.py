@@ -82,6 +82,7 @@ def test_crossing_quantiles_are_repaired_alike_everywhere(rng):
     assert_array_equal(model.predict(X), 0)
 
 
+@pytest.mark.filterwarnings("ignore::uqmethods.DataWarning")
 def test_a_band_that_shrinks_past_nothing_becomes_a_point():
     pair = Formula(np.negative), Formula(np.positive)
     model = SplitConformal(pair, "quantile").calibrate(np.full((19, 1), 0.5), np.arange(19) * 1e-12)
@@ -116,6 +117,7 @@ def test_coverage_follows_the_beta_law(rng):
     assert stats.kstest(uppers, stats.beta(27, 3).cdf).pvalue > 0.001
 
 
+@pytest.mark.filterwarnings("ignore::uqmethods.DataWarning")
 def test_a_new_group_is_covered_when_large_groups_are_easy(rng):
     contents = []
     for _ in range(150):

@@ -9,6 +9,7 @@ from scipy.optimize import approx_fprime
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
+from tests import tables
 from uqmethods import BBMMGP, ExactGP, metrics
 from uqmethods.gp.covariance import Covariance
 from uqmethods.gp.kernels import KERNELS
@@ -186,6 +187,18 @@ def test_draws_have_the_posteriors_moments(process, data):
     assert_allclose(np.cov(draws), covariance, atol=0.04 * covariance.max())
     with pytest.raises(MemoryError, match="fewer rows"):
         model.sample(np.zeros((10**6, 3)))
+
+
+def test_on_a_grid_it_is_an_equal_mixture_of_two_kernels(rng):
+    X, y, X_new, _ = tables.grid(rng, "power law")
+    model = ExactGP().fit(X, y)
+    assert model.kernels_ == ["rbf", "matern52"]
+    alone = np.array([ExactGP(k).fit(X, y).predict(X_new, return_std=True) for k in model.kernels_])
+    mean, sd = model.predict(X_new, return_std=True)
+    assert_allclose(mean, alone[:, 0].mean(axis=0), atol=0.02)
+    assert_allclose(sd**2, (alone[:, 1] ** 2).mean(axis=0) + alone[:, 0].var(axis=0), rtol=0.3)
+    draws = model.sample(X_new[:5], 20_000, random_state=0)
+    assert_allclose(draws.var(axis=1), model.predict_variance(X_new[:5]).epistemic, rtol=0.08)
 
 
 def test_a_problem_too_large_is_refused_with_a_pointer(rng):

@@ -46,6 +46,20 @@ def test_equals_a_plain_torch_network_with_autograd_and_adamw(loss, table):
         assert_allclose(ours[1].ravel(), theirs.detach().ravel(), atol=2e-5)
 
 
+def test_the_embeddings_gradient_is_autograds(table, rng):
+    schedule = Schedule((3, 8, 1), 1, 20, 0.01, 0.0, n_frequencies=5)
+    parts = zip(*(training._initial(schedule, rng) for _ in range(2)), strict=True)
+    weights = [torch.tensor(np.stack(part), requires_grad=True) for part in parts]
+    rows = torch.tensor(table[:40]).double().view(2, 20, 4).mT
+    inputs, y, loss = rows[:, :3], rows[:, 3:], SquaredError()
+    expected = torch.autograd.grad(loss.terms(training._predict(weights, inputs), y).sum(), weights)
+    with torch.no_grad():
+        found = [torch.empty_like(part) for part in weights]
+        training._fill_gradients(weights, inputs, y, [], loss, found)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours, theirs, atol=1e-12)
+
+
 def test_the_pinball_loss_at_known_points():
     values = Pinball([0.9], CPU).terms(torch.tensor([[[0.0, 2.0]]]), torch.ones(1, 1, 2))
     assert_allclose(values, [[0.9, 0.1]], rtol=1e-6)
@@ -134,4 +148,4 @@ def test_a_runaway_with_finite_weights_is_reported(data):
 def test_an_outlier_is_no_runaway(data, recwarn):
     X, y = data
     DeepEnsemble(epochs=5, batch_size=len(y), random_state=0).fit(X, np.r_[1e9, y[1:]])
-    assert not recwarn.list
+    assert [caught.category.__name__ for caught in recwarn] == ["DataWarning"]

@@ -1,7 +1,6 @@
 """The parts of the report on a user's own table."""
 
 import math
-import warnings
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -10,7 +9,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from uqmethods.core.folds import groups_or_rows
 from uqmethods.io.cells import TableError
 from uqmethods.io.runs import Runs
 from uqmethods.metrics import coverage_by
@@ -24,7 +22,7 @@ POINTS_DRAWN = 2000
 
 def check_runs(runs: Runs) -> None:
     """Refuse a table on which a comparison would mean nothing."""
-    X, y, groups, _ = runs
+    _, y, groups, _ = runs
     assert y is not None
     if len(y) < MIN_ROWS:
         raise TableError(f"There are {len(y)} rows, and a report needs at least {MIN_ROWS}.")
@@ -35,11 +33,6 @@ def check_runs(runs: Runs) -> None:
         )
     if y.nunique() == 1:
         raise TableError(f"Column {y.name!r} is constant, so there is nothing to predict.")
-    with warnings.catch_warnings(record=True) as copies:
-        warnings.simplefilter("always")
-        groups_or_rows(X, y.to_numpy(), groups)
-    if copies:
-        raise TableError(str(copies[0].message))
 
 
 def plot_diagnostics(X: pd.DataFrame, held_out: pd.DataFrame, alpha: float, colour: str) -> Figure:

@@ -15,6 +15,7 @@ from uqmethods.core.arrays import Floats, like, to_array, to_tensor
 from uqmethods.core.encoding import Scaling
 from uqmethods.core.predictions import Gives
 from uqmethods.core.state import State
+from uqmethods.core.warnings import inner
 
 # As a share of the target's sd: enough to keep a score finite, too little to blur a real sd.
 SD_FLOOR = 1e-6
@@ -80,11 +81,13 @@ class Bands(State):
         is_from_points = self.score == "absolute" or len(self._parts) > 1
         return () if is_from_points or not any(self._parts[0].maps) else self._parts[0].maps
 
+    @inner()
     def point(self, X: Any) -> Tensor:
         """A model's own prediction. For a tuple, its third model's, else the midpoint."""
         parts = self._parts[2:] or self._parts
         return torch.stack([part.point(X) for part in parts]).mean(dim=0)
 
+    @inner()
     def __call__(self, X: Any) -> Band:
         model = self._parts[0]
         if self.score == "normalized":

@@ -67,12 +67,19 @@ class Calibration(State):
         found: list[Floats | float] = []
         for side, own in zip([None] if len(sides) == 1 else [0, 1], sides, strict=True):
             if shift is None:
-                found.append(own.threshold(self.ranked(side, own.whole_groups, category), where))
+                # A confidence needs independent scores: one from each set of replicates.
+                one_each = own.whole_groups or own.confidence is not None
+                found.append(own.threshold(self.ranked(side, one_each, category), where))
             else:
                 rows = self._in(category)
-                scores, weights = self._scores(side)[rows], shift[0][rows]
+                scores, weights = self._scores(side)[rows], (shift[0] / self._sizes)[rows]
                 found.append(own.thresholds_under_shift(scores, weights, shift[1]))
         return [found[0], found[-1]]
+
+    @cached_property
+    def _sizes(self) -> Indices:
+        """The number of rows in each row's unit."""
+        return np.bincount(self.units)[self.units]
 
     def _scores(self, side: int | None) -> Floats:
         return self.scores if side is None else self.side_scores[side]
@@ -84,7 +91,11 @@ class Calibration(State):
 
 
 def plus_bound(
-    ranked: RankedScores, edge: Tensor, scale: Tensor, alpha: float, maps: Sequence[TargetMap] = ()
+    ranked: RankedScores,
+    edge: Tensor,
+    scale: Tensor,
+    alpha: Floats | float,
+    maps: Sequence[TargetMap] = (),
 ) -> Tensor:
     """CV+'s upper bound, from every fold's edge and scale (eq-cv-plus, eq-cv-normalized)."""
     candidates = Candidates(to_array(edge), to_array(scale), maps)

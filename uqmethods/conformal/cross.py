@@ -1,5 +1,6 @@
 """Cross-conformal prediction: CV+, CV-minmax and the mean-centred variant."""
 
+from functools import partial
 from numbers import Number
 from typing import Any, Self
 
@@ -10,14 +11,15 @@ from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.validation import _num_samples, check_is_fitted
 from torch import Tensor
 
-from uqmethods.conformal.bands import parts_of
+from uqmethods.conformal.bands import Bands
 from uqmethods.conformal.calibration import Calibration, plus_bound
 from uqmethods.conformal.ranks import RankedScores
 from uqmethods.conformal.requests import Request
 from uqmethods.conformal.scores import Band, uncross
 from uqmethods.conformal.wrapper import Calibrated, ConformalWrapper
-from uqmethods.core.arrays import Indices, Table, Values, as_given, row_blocks
+from uqmethods.core.arrays import Indices, Table, Values, row_blocks
 from uqmethods.core.checks import check_choice, check_count, check_fraction
+from uqmethods.core.estimator import Rows
 from uqmethods.core.folds import folds_of, shuffled_folds
 from uqmethods.core.predictions import Gives, Interval
 from uqmethods.core.seeds import Seed, make_generator
@@ -87,19 +89,27 @@ class CrossConformal(ConformalWrapper):
         """Fit the folds' models and score every row.
 
         With ``groups``, a fold holds whole groups and each group counts equally in calibration,
-        so the intervals are for a point in a new group. Further arrays with one value for each
-        row reach the model as in :meth:`SplitConformal.fit`.
+        so the intervals are for a point in a new group. Replicates, and further arrays with one
+        value for each row, are treated as in :meth:`SplitConformal.fit`.
         """
         check_choice(self.method, "method", METHODS)
-        rows, units = self._check_data(X, y, groups, row_data)
-        grouped = groups is not None
-        rng = make_generator(self.random_state)
-        if isinstance(self.cv, Number | str | None):
-            folds = shuffled_folds(check_count(self.cv, "cv", minimum=2), units, grouped, rng)
-        else:
-            splits = self.cv.split(rows.X, rows.y, groups) if hasattr(self.cv, "split") else self.cv
-            folds = folds_of(splits, units)
+        rows, splits = self._check_data(X, y, groups, row_data), None
+        if hasattr(self.cv, "split") and not isinstance(self.cv, str):
+            splits = list(self.cv.split(rows.X, rows.y, groups))
+        elif not isinstance(self.cv, Number | str | None):
+            splits = list(self.cv)
+        return self._fit(rows, partial(self._fit_folds, splits, make_generator(self.random_state)))
 
+    def _fit_folds(
+        self, splits: Any, rng: np.random.Generator, rows: Rows, units: Indices, grouped: bool
+    ) -> Calibrated:
+        if splits is not None:
+            folds = folds_of(splits, units, grouped)
+        else:
+            n_folds = check_count(self.cv, "cv", minimum=2)
+            if not grouped and n_folds <= len(units):
+                n_folds = min(n_folds, units.max() + 1)  # The user counted rows, not settings.
+            folds = shuffled_folds(n_folds, units, grouped, rng)
         held_out = [folds == fold for fold in range(folds.max() + 1)]
         bands = self._fit_bands(rows, [np.flatnonzero(~own) for own in held_out], rng)
         scores = np.empty(len(folds))
@@ -107,8 +117,7 @@ class CrossConformal(ConformalWrapper):
             # eq-cv-score: each row is scored by the model that has not seen it.
             sides = bands.only(fold).side_scores(_safe_indexing(rows.X, own), rows.y[own])
             scores[own] = np.maximum(*sides)
-        state = Calibrated(bands, Calibration(scores, units, grouped, folds))
-        return self._adopt(state, parts_of(bands.models[0])[0])
+        return Calibrated(bands, Calibration(scores, units, grouped, folds))
 
     def predict_interval(
         self, X: Table | Values, *, alpha: float = 0.1, whole_groups: bool = False
@@ -124,19 +133,19 @@ class CrossConformal(ConformalWrapper):
             raise ValueError(
                 "alpha must be one number: only SplitConformal bounds each side alone."
             )
-        calibration = self.state_.calibration
-        request = Request(check_fraction(alpha), calibration.grouped, whole_groups)
-        ranked = calibration.ranked(whole_groups=whole_groups)
-        threshold = request.threshold(ranked)
-        pieces = _in_blocks(X, len(self.estimators_))
-        bounds = [self._bounds(self.state_.bands(p), ranked, alpha, threshold) for p in pieces]
-        lower, upper = uncross(*map(torch.cat, zip(*bounds, strict=True)))
-        return Interval(as_given(lower, X), as_given(upper, X))
+        request = Request(check_fraction(alpha), self.state_.calibration.grouped, whole_groups)
+
+        def bounds_of(state: Calibrated) -> Interval[Tensor]:
+            ranked, bands = state.calibration.ranked(whole_groups=whole_groups), state.bands
+            threshold, pieces = request.threshold(ranked), _in_blocks(X, len(bands.models))
+            bounds = [self._bounds(bands, bands(p), ranked, alpha, threshold) for p in pieces]
+            return uncross(*map(torch.cat, zip(*bounds, strict=True)))
+
+        return self._intervals(X, bounds_of)
 
     def _bounds(
-        self, band: Band, ranked: RankedScores, alpha: float, threshold: float
+        self, bands: Bands, band: Band, ranked: RankedScores, alpha: float, threshold: float
     ) -> tuple[Tensor, Tensor]:
-        bands = self.state_.bands
         if self.method == "plus" and threshold < np.inf:  # eq-cv-plus
             # The j-th smallest lower candidate is minus the k-th smallest of their negatives.
             mirrored = [own.mirrored() for own in bands.maps]

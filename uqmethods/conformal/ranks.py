@@ -9,7 +9,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,8 +23,8 @@ from uqmethods.core.checks import check_count, check_fraction, check_groups, che
 ROUNDING = 1e-11
 
 
-def _needed_weight(n_groups: int, alpha: float) -> float:
-    return (1 - check_fraction(alpha)) * (n_groups + 1) * (1 - ROUNDING)
+def _needed_weight(n_groups: int, alpha: Any) -> Any:
+    return (1 - alpha) * (n_groups + 1) * (1 - ROUNDING)
 
 
 def conformal_rank(n: int, *, alpha: float = 0.1, confidence: float | None = None) -> int:
@@ -33,17 +33,17 @@ def conformal_rank(n: int, *, alpha: float = 0.1, confidence: float | None = Non
     With ``confidence``, it is the least rank whose coverage reaches ``1 - alpha`` for that share
     of calibration sets, and not merely on average.
     """
-    n = check_count(n, "n")
+    n, alpha = check_count(n, "n"), check_fraction(alpha)
     if confidence is None:
         return math.ceil(_needed_weight(n, alpha))
     # eq-tolerance-rank
     level = check_fraction(confidence, "confidence") * (1 - ROUNDING)
-    return int(stats.binom.ppf(level, n, 1 - check_fraction(alpha))) + 1
+    return int(stats.binom.ppf(level, n, 1 - alpha)) + 1
 
 
 def min_calibration_size(*, alpha: float = 0.1, confidence: float | None = None) -> int:
     """The fewest calibration rows, or groups, that give a finite interval."""
-    share = _needed_weight(0, alpha)
+    share = _needed_weight(0, check_fraction(alpha))
     if confidence is None:
         return math.ceil(share / (1 - share))
     return math.ceil(math.log1p(-check_fraction(confidence, "confidence")) / math.log(share))
@@ -55,7 +55,7 @@ def conformal_threshold(
     """The least score that a new one stays at or below with probability ``1 - alpha``."""
     values = check_vector(scores, "scores")
     codes = np.arange(len(values)) if groups is None else check_groups(groups, len(values))
-    return RankedScores(values, codes).threshold(alpha)
+    return RankedScores(values, codes).threshold(check_fraction(alpha))
 
 
 def largest_in_groups(scores: Floats, groups: Indices) -> Indices:
@@ -129,25 +129,32 @@ class RankedScores:
         rank = np.searchsorted(self.cumulative, _needed_weight(self.n_groups, alpha))
         return float(self.scores[rank]) if rank < len(self.scores) else math.inf
 
-    def plus_bound(self, candidates: Candidates, alpha: float) -> Floats:
+    def plus_bound(self, candidates: Candidates, alpha: Floats | float) -> Floats:
         """The k-th smallest candidate for each test row.
 
         Within a fold the candidates keep the order of the scores, so those below a trial value
         can be counted without forming them. Bisection, with both ends moved onto candidates,
         finds the exact one.
         """
-        needed = _needed_weight(self.n_groups, alpha)
+        needed = np.broadcast_to(_needed_weight(self.n_groups, alpha), candidates.edge.shape[1])
         # The bound lies between the folds' own bounds at the pooled threshold.
-        pooled = candidates.at(self.threshold(alpha))
+        pooled = candidates.at(np.append(self.scores, np.inf)[self.cumulative.searchsorted(needed)])
         low, high = pooled.min(axis=0), pooled.max(axis=0)
         while len(rows := np.flatnonzero(low < high)):
             middle = low[rows] / 2 + high[rows] / 2
             trial = np.where(middle < high[rows], middle, low[rows])
             last, below, above = self._neighbours(candidates.take(rows), trial)
-            enough = self.fold_cumulative[last].sum(axis=0) >= needed
+            enough = self.fold_cumulative[last].sum(axis=0) >= needed[rows]
             high[rows] = np.where(enough, below.max(axis=0), high[rows])
             low[rows] = np.where(enough, low[rows], above.min(axis=0))
         return high
+
+    def weight_up_to(self, candidates: Candidates, values: Floats) -> Floats:
+        """The inverse of `plus_bound`: the weight of each row's candidates at or below a value."""
+        return self.fold_cumulative[self._neighbours(candidates, values)[0]].sum(axis=0)
+
+    def largest(self, candidates: Candidates) -> Floats:
+        return candidates.at(self.fold_scores[self.fold_starts[1:, None] - 2]).max(axis=0)
 
     def fold_at(self, candidates: Candidates, bound: Floats) -> Indices:
         """The fold whose candidate is the bound, for each test row."""

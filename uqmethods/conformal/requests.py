@@ -63,10 +63,11 @@ class Request:
         if math.isinf(threshold):
             level = f"alpha={self.alpha:g}"
             level += "" if self.confidence is None else f" with confidence={self.confidence:g}"
+            rows = "rows with different inputs" if len(ranked.scores) > n else "rows"
             warnings.warn(
                 f"The interval is infinite{where}: {level} needs at least "
                 f"{min_calibration_size(alpha=self.alpha, confidence=self.confidence)} "
-                f"calibration {'groups' if self.grouped else 'rows'}, and there are {n}.",
+                f"calibration {'groups' if self.grouped else rows}, and there are {n}.",
                 stacklevel=5,
             )
         return threshold

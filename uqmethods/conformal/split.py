@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -15,14 +16,14 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from uqmethods.conformal.bands import Bands, parts_of
+from uqmethods.conformal.bands import Bands
 from uqmethods.conformal.calibration import Calibration
 from uqmethods.conformal.categories import categorise
 from uqmethods.conformal.ranks import ROUNDING
 from uqmethods.conformal.requests import Request, check_shift
 from uqmethods.conformal.scores import uncross
 from uqmethods.conformal.wrapper import Calibrated, ConformalWrapper
-from uqmethods.core.arrays import Indices, Table, Values, as_given, to_array
+from uqmethods.core.arrays import Indices, Table, Values, to_array
 from uqmethods.core.checks import check_count, check_fraction
 from uqmethods.core.estimator import Rows
 from uqmethods.core.predictions import Interval
@@ -109,19 +110,26 @@ class SplitConformal(ConformalWrapper):
         """Split at random, fit and calibrate.
 
         With ``groups``, each group stays on one side and counts equally in calibration, so the
-        guarantee is for a point in a new group. Further arrays with one value for each row, such
-        as ``row_noise_variance`` or ``sample_weight``, are split too. They go to the ``fit`` of
-        the model, or of a pipeline's last step, and have no say in calibration.
+        guarantee is for a point in a new group. Without them, the same holds for rows that have
+        the same inputs. If over a quarter of the rows are such replicates, there is also a second
+        fit that splits them up. It gives ``predict``, and the intervals at settings that were run.
+
+        Further arrays with one value for each row, such as ``row_noise_variance`` or
+        ``sample_weight``, are split too. They go to the ``fit`` of the model, or of a pipeline's
+        last step, and have no say in calibration.
         """
-        rows, units = self._check_data(X, y, groups, row_data)
+        rows = self._check_data(X, y, groups, row_data)
         if self.categories is not None:
             categorise(self.categories, rows.X)  # A fault here should not wait for the training.
-        n_units = int(units.max()) + 1
         rng = make_generator(self.random_state)
-        n_calibration = self._n_calibration(n_units, grouped=groups is not None)
-        is_held_out = rng.permutation(n_units)[units] < n_calibration
-        bands = self._fit_bands(rows, [np.flatnonzero(~is_held_out)], rng)
-        return self._calibrate(bands, rows, units, np.flatnonzero(is_held_out), True)
+
+        def fit(rows: Rows, units: Indices, grouped: bool) -> Split:
+            n_calibration = self._n_calibration(units, grouped)
+            is_held_out = rng.permutation(units.max() + 1)[units] < n_calibration
+            bands = self._fit_bands(rows, [np.flatnonzero(~is_held_out)], rng)
+            return self._calibrate(bands, np.flatnonzero(is_held_out), True, rows, units, grouped)
+
+        return self._fit(rows, fit)
 
     def calibrate(self, X: Table | Tensor, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Calibrate on rows that the model has never seen, with no refit.
@@ -129,10 +137,10 @@ class SplitConformal(ConformalWrapper):
         The model is the one that ``fit`` made, if it was called. Otherwise it is a copy of
         ``estimator``, which must be fitted already.
         """
-        rows, units = self._check_data(X, y, groups, {})
+        rows = self._check_data(X, y, groups, {})
         was_fitted_here = hasattr(self, "state_") and self.state_.was_fitted_here
         if was_fitted_here:
-            bands = replace(self.state_.bands, score=self.conformity_score)
+            bands = replace((self.state_.repeats or self.state_).bands, score=self.conformity_score)
         elif self.estimator is None:
             raise ValueError("calibrate needs a fitted model: pass one as estimator, or call fit.")
         else:
@@ -141,24 +149,30 @@ class SplitConformal(ConformalWrapper):
             with suppress(TypeError):
                 model = deepcopy(model)
             bands = Bands.of([model], self.conformity_score, [rows.y])
-        return self._calibrate(bands, rows, units, np.arange(len(units)), was_fitted_here)
+        every_row = np.arange(len(rows.y))
+        return self._fit(rows, partial(self._calibrate, bands, every_row, was_fitted_here))
 
     def _calibrate(
-        self, bands: Bands, rows: Rows, units: Indices, held_out: Indices, was_fitted_here: bool
-    ) -> Self:
+        self,
+        bands: Bands,
+        held_out: Indices,
+        was_fitted_here: bool,
+        rows: Rows,
+        units: Indices,
+        grouped: bool,
+    ) -> Split:
         X = rows.X if len(held_out) == len(units) else _safe_indexing(rows.X, held_out)
         below, above = bands.side_scores(X, rows.y[held_out])
         codes, labels = (None, []) if self.categories is None else categorise(self.categories, X)
         calibration = Calibration(
             scores=np.maximum(below, above),
             units=units[held_out],
-            grouped=rows.groups is not None,
+            grouped=grouped,
             side_scores=[below, above],
             categories=codes,
             labels=labels,
         )
-        state = Split(bands, calibration, held_out, self.categories, was_fitted_here)
-        return self._adopt(state, parts_of(bands.models[0])[0])
+        return Split(bands, calibration, held_out, self.categories, was_fitted_here)
 
     def predict_interval(
         self,
@@ -188,17 +202,21 @@ class SplitConformal(ConformalWrapper):
             those rows', up to a constant, at ``calibration_rows_`` and then at the rows of X.
         """
         check_is_fitted(self)
-        bands, calibration = self.state_.bands, self.state_.calibration
-        request = Request(alpha, calibration.grouped, whole_groups, confidence, shift is not None)
-        band = bands(X)
-        n_new = band.lower.shape[1]
-        weights = None if shift is None else check_shift(shift, len(self.scores_), n_new)
-        below, above = np.empty((2, n_new))
-        for label, rows in self._rows_by_category(X):
-            own_shift = None if weights is None else (weights[0], weights[1][rows])
-            below[rows], above[rows] = calibration.thresholds(request, label, own_shift)
-        lower, upper = uncross(*band.widen(below, above))
-        return Interval(as_given(bands.back(lower)[0], X), as_given(bands.back(upper)[0], X))
+        grouped = self.state_.calibration.grouped
+        request = Request(alpha, grouped, whole_groups, confidence, shift is not None)
+
+        def bounds_of(state: Split) -> Interval[Tensor]:
+            band = state.bands(X)
+            n_new = band.lower.shape[1]
+            weights = None if shift is None else check_shift(shift, len(self.scores_), n_new)
+            below, above = np.empty((2, n_new))
+            for label, rows in self._rows_by_category(X):
+                own_shift = None if weights is None else (weights[0], weights[1][rows])
+                below[rows], above[rows] = state.calibration.thresholds(request, label, own_shift)
+            lower, upper = uncross(*band.widen(below, above))
+            return Interval(state.bands.back(lower)[0], state.bands.back(upper)[0])
+
+        return self._intervals(X, bounds_of, uses_repeats=shift is None)
 
     def _rows_by_category(self, X: Any) -> list[tuple[Any, Any]]:
         if self.state_.categories is None:
@@ -208,12 +226,15 @@ class SplitConformal(ConformalWrapper):
         codes, labels = categorise(self.state_.categories, X)
         return [(label, codes == code) for code, label in enumerate(labels)]
 
-    def _n_calibration(self, n_units: int, grouped: bool) -> int:
+    def _n_calibration(self, units: Indices, grouped: bool) -> int:
+        n_units = int(units.max()) + 1
         if isinstance(self.calibration_size, Integral):
             size = check_count(self.calibration_size, "calibration_size")
         else:
             share = check_fraction(self.calibration_size, "calibration_size")
             size = math.ceil(share * n_units * (1 - ROUNDING))
+        if not grouped and size < len(units):
+            size = min(size, n_units - 1)  # The user counted rows, not settings.
         if size >= n_units:
             raise ValueError(
                 f"calibration_size={self.calibration_size} leaves nothing to train on, of "

@@ -1,26 +1,30 @@
 """What the split and cross schemes share."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_consistent_length, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from uqmethods.conformal.bands import Bands, check_model, parts_of
 from uqmethods.conformal.calibration import Calibration
+from uqmethods.conformal.layout import LEAST_SETTINGS, Layout
 from uqmethods.conformal.scores import SCORES
 from uqmethods.core import adapter
 from uqmethods.core.arrays import Floats, Indices, Table, Values, as_given, to_array
-from uqmethods.core.checks import check_choice, check_target
+from uqmethods.core.checks import check_choice, check_groups, check_target
+from uqmethods.core.design import numeric_view
 from uqmethods.core.devices import check_device
 from uqmethods.core.estimator import Regressor, Rows
-from uqmethods.core.folds import groups_or_rows
-from uqmethods.core.predictions import Gives
+from uqmethods.core.predictions import Gives, Interval
 from uqmethods.core.seeds import Seed
 from uqmethods.core.state import State, from_state
+from uqmethods.core.warnings import inner, warn_of_gross_values
 from uqmethods.neural.ensemble import DeepEnsemble, MeanEnsemble
 from uqmethods.neural.quantile import QuantileNetwork
 
@@ -29,8 +33,19 @@ DEFAULT_MODELS = {"absolute": MeanEnsemble, "quantile": QuantileNetwork, "normal
 
 @dataclass(frozen=True, eq=False)
 class Calibrated(State):
+    """Models, and the scores of rows that were held out with all that share their inputs.
+
+    Where rows are mostly replicates, that is too harsh for a setting that has been run.
+    ``repeats`` then holds a second fit, which held the rows out one by one.
+    """
+
     bands: Bands
     calibration: Calibration
+    layout: Layout | None = field(default=None, kw_only=True)
+    repeats: "Calibrated | None" = field(default=None, kw_only=True)
+
+
+Fit = TypeVar("Fit", bound=Calibrated)
 
 
 class ConformalWrapper(Regressor):
@@ -54,7 +69,27 @@ class ConformalWrapper(Regressor):
     def predict(self, X: Table | Values) -> Values:
         """The model's prediction, averaged over any folds. A pair gives its midpoint."""
         check_is_fitted(self)
-        return as_given(self.state_.bands.point(X).mean(dim=0), X)
+        state = self.state_
+        point = (state.repeats or state).bands.point(X).mean(dim=0)
+        if state.layout is not None:
+            state.layout.check(X, for_intervals=False)
+        return as_given(point, X)
+
+    def _intervals(
+        self, X: Any, bounds_of: Callable[[Any], Interval[Tensor]], uses_repeats: bool = True
+    ) -> Interval[Any]:
+        """Each row's bounds from the fit that suits it. ``bounds_of`` takes a fitted state."""
+        state = self.state_
+        is_known = None if state.layout is None else state.layout.check(X, for_intervals=True)
+        if is_known is None or not uses_repeats or not is_known.any():
+            lower, upper = bounds_of(state)
+        else:
+            lower, upper = known = bounds_of(state.repeats)
+            if not is_known.all():
+                flags = torch.as_tensor(is_known, device=lower.device)
+                pairs = zip(known, bounds_of(state), strict=True)
+                lower, upper = (torch.where(flags, *pair) for pair in pairs)
+        return Interval(as_given(lower, X), as_given(upper, X))
 
     def _model(self) -> Any:
         """The model to wrap, checked against the score."""
@@ -67,15 +102,32 @@ class ConformalWrapper(Regressor):
 
     def _check_data(
         self, X: Any, y: ArrayLike, groups: ArrayLike | None, data: Mapping[str, Any]
-    ) -> tuple[Rows, Indices]:
-        """The rows, and the unit of each that a split keeps whole. X is the model's to check."""
+    ) -> Rows:
+        """X is the model's to check."""
         target = check_target(y)
         check_consistent_length(X, target)
         (X,) = indexable(to_array(X))
         for part in parts_of(self._model()):
             data = adapter.check_row_data(part, data, len(target))
-        units = groups_or_rows(X, target, groups)
-        return Rows(X, target, None if groups is None else units, data), units
+        return Rows(X, target, None if groups is None else check_groups(groups, len(target)), data)
+
+    def _fit(self, rows: Rows, fit: Callable[[Rows, Indices, bool], Fit]) -> Self:
+        """``fit`` takes the rows, the units to keep whole, and whether those are groups."""
+        values, _ = numeric_view(rows.X)
+        layout = Layout.of(rows.X, values, grouped=rows.groups is not None)
+        units, repeats = rows.groups, None
+        with inner():
+            if units is None:
+                units, each_row = layout.design.settings(values), np.arange(len(values))
+                if layout.design.replicates is not None:
+                    repeats = fit(rows._replace(groups=each_row), each_row, False)
+                elif units.max() < LEAST_SETTINGS - 1:
+                    units = each_row
+            state = replace(
+                fit(rows, units, rows.groups is not None), layout=layout, repeats=repeats
+            )
+        warn_of_gross_values(rows.X, rows.y)
+        return self._adopt(state, parts_of(state.bands.models[0])[0])
 
     def _fit_bands(self, rows: Rows, subsets: Sequence[Indices], rng: np.random.Generator) -> Bands:
         check_device(self.device)

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uqmethods.core.arrays import Flags, Floats, Values, like
+from uqmethods.core.arrays import Flags, Floats, Indices, Values, like, to_array
+from uqmethods.core.design import rounding_of
 from uqmethods.core.state import State, same_shape
 
 # An exponential input has a skewness of 2, and a half-normal one, which does no harm, has 1.
@@ -44,6 +45,17 @@ class Scaling(State):
         """The spread or, for a constant, its rounding error: always positive."""
         rounding = np.finfo(float).eps * np.where(self.centre == 0, 1, np.abs(self.centre))
         return np.where(self.spread > 0, self.spread, rounding)
+
+    @cached_property
+    def _constant(self) -> Indices:
+        return np.flatnonzero(self.spread == 0)
+
+    def changed_constants(self, X: Floats | Tensor) -> list[int]:
+        """The columns that were constant, and have another value in X."""
+        if not len(self._constant):
+            return []
+        usual, given = self.centre[self._constant], to_array(X)[:, self._constant]
+        return self._constant[(np.abs(given - usual) > rounding_of(usual)).any(axis=0)].tolist()
 
     def apply(self, values: Values) -> Values:
         return (values - like(self.centre, values)) * like(self.factor, values)
@@ -87,6 +99,9 @@ class InputScaling(State):
     def is_consistent(self) -> bool:
         columns = self.first.centre, self.is_skewed, self.origin, self.knee, self.second.centre
         return same_shape(*columns)
+
+    def changed_constants(self, X: Floats | Tensor) -> list[int]:
+        return self.first.changed_constants(X)
 
     def apply(self, X: Values) -> Values:
         standard = self.first.apply(X)

@@ -11,6 +11,7 @@ from uqmethods.core.arrays import Floats, Indices, Table, Values, as_given, to_a
 from uqmethods.core.checks import check_fraction, check_inputs
 from uqmethods.core.devices import prediction_device
 from uqmethods.core.predictions import Gives, Interval, Predictor, Variance, normal_interval
+from uqmethods.core.warnings import warn_of_changed_constants
 
 INPUT_NAMES = ("n_features_in_", "feature_names_in_")
 
@@ -63,12 +64,18 @@ class Model(Regressor):
         """Copies that were fitted with the same parameters, as one predictor."""
         raise NotImplementedError
 
+    def check_duration(self, n_rows: int, n_fits: int = 1) -> None:
+        """Refuse fits that would take hours."""
+
     def _predictor(self) -> Predictor:
         return self.state_
 
     def inputs(self, X: Table | Tensor) -> Tensor:
         """X, checked against the fit, on the device that predicts."""
-        return to_tensor(check_inputs(self, X), prediction_device(self.device))
+        checked = check_inputs(self, X)
+        changed = self.state_.x_scaling.changed_constants(checked)
+        warn_of_changed_constants(changed, getattr(self, "feature_names_in_", None))
+        return to_tensor(checked, prediction_device(self.device))
 
 
 class SpreadModel(Model):

@@ -31,6 +31,8 @@ USUAL_RANK, MOST_RANK = 200, 1000
 LEAST_GAIN = 5e-4
 # The likelihood is an estimate, so a longer line search would only chase its errors.
 LINE_SEARCH_STEPS = 5
+# A whole search, on one core.
+SECONDS_FOR_1000_ROWS = 0.5
 # Bytes that the kernel matrix may take on a CPU, unless the user says otherwise.
 CPU_MEMORY = 1e9
 # The most by which a latent variance may be too large, as a share. It is never too small.
@@ -69,6 +71,9 @@ class ConjugateGradients:
         if self.rank is not None:
             check_count(self.rank, "preconditioner_rank")
         return max(1, min(n_rows // 2, FIRST_SEARCH_ROWS))
+
+    def search_seconds(self, n_rows: int) -> float:
+        return SECONDS_FOR_1000_ROWS * (n_rows / 1000) ** 2
 
     def _rank(self, n_rows: int) -> int:
         default = min(n_rows // 4, max(USUAL_RANK, n_rows // 20), MOST_RANK)
@@ -182,7 +187,7 @@ class BBMMGP(GaussianProcess):
 
     Attributes
     ----------
-    kernel_, length_scale_, signal_variance_, noise_variance_, variance_scale_, n_rows_
+    kernel_, kernels_, length_scale_, signal_variance_, noise_variance_, variance_scale_, n_rows_
         As for :class:`~uqmethods.ExactGP`.
     log_marginal_likelihood_
         A stochastic estimate, whose accuracy is not checked.

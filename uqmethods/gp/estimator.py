@@ -10,7 +10,6 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 from torch import Tensor
-from tqdm import tqdm
 
 from uqmethods.core.arrays import Floats, Indices, Table, to_array, to_tensor
 from uqmethods.core.checks import (
@@ -23,8 +22,10 @@ from uqmethods.core.checks import (
 from uqmethods.core.devices import check_device, free_bytes
 from uqmethods.core.encoding import Scaling
 from uqmethods.core.estimator import NormalModel
+from uqmethods.core.progress import check_duration, progress
 from uqmethods.core.seeds import Seed, make_generator
 from uqmethods.core.state import from_state
+from uqmethods.core.warnings import warn_of_gross_values
 from uqmethods.gp.covariance import Covariance
 from uqmethods.gp.kernels import KERNELS
 from uqmethods.gp.posterior import Posterior, Process, Processes, Solver
@@ -37,9 +38,12 @@ MAX_SHARE_OF_COPIES = 0.05
 ROWS_PER_LENGTH, N_FOLDS = 20, 5
 # The search starts with a kernel from the middle, whose length scales suit the others best.
 FIRST_KERNEL, OTHER_KERNELS = "matern52", ("rbf", "matern32", "matern12")
+# With no noise, the RBF kernel wins wherever the rows are too sparse to refute it, and is then far
+# too sure between them. That is so with few rows, or with an input that has at most these levels.
+FEW_LEVELS, NO_NOISE = 12, 1e-3
 
 
-def _informative_rows(X: Floats, y: Floats) -> Indices:
+def informative_rows(X: Floats, y: Floats) -> Indices:
     """All rows, or all but the exact copies where those would distort the learned noise.
 
     A repeated input whose targets differ is a true replicate, and always keeps all its rows.
@@ -67,6 +71,10 @@ class GaussianProcess(NormalModel):
     kernel_: str = from_state("best.kernel")
     variance_scale_: float = from_state("variance_scale")
     n_rows_: int = from_state("best.row_noise.size")
+
+    @property
+    def kernels_(self) -> list[str]:
+        return [posterior.kernel for posterior in self.state_.posteriors]
 
     @property
     def length_scale_(self) -> Floats:
@@ -104,20 +112,34 @@ class GaussianProcess(NormalModel):
         to ``noise_variance``, and a new observation is taken to have its mean.
         """
         checked = clone(self)
-        X, y = check_training_data(checked, X, y)
+        given, (X, y) = X, check_training_data(checked, X, y)
+        warn_of_gross_values(given, y)
         row_noise = np.zeros_like(y)
         if row_noise_variance is not None:
             _, row_noise = check_vectors(y=y, row_noise_variance=row_noise_variance)
             check_positive(row_noise.min(), "row_noise_variance", allow_zero=True)
         if self.noise_variance is None:
-            kept = _informative_rows(X, y)
+            kept = informative_rows(X, y)
             X, y, row_noise = X[kept], y[kept], row_noise[kept]
+        self.check_duration(len(y))
         rng = make_generator(self.random_state)
         checked.state_ = self._process(X, y, row_noise, rng)
         if 3 <= len(y) < ROWS_PER_LENGTH * self._n_lengths(X):
             scale = checked._held_out_variance_scale(X, y, row_noise, rng)
             checked.state_ = replace(checked.state_, variance_scale=scale)
         return self._adopt(checked.state_, checked)
+
+    def check_duration(self, n_rows: int, n_fits: int = 1) -> None:
+        device, solver = check_device(self.device), self._solver()
+        solver.check_size(n_rows, device)
+        given = self.length_scale, self.signal_variance, self.noise_variance
+        if device.type == "cpu" and any(value is None for value in given):
+            fits = "A fit" if n_fits == 1 else f"{n_fits} fits"
+            check_duration(
+                n_fits * solver.search_seconds(n_rows),
+                f"{fits} of {type(self).__name__} to {n_rows:,} rows",
+                "Use Surrogate, or device='cuda', or fix the hyperparameters at those of a sample.",
+            )
 
     def _n_lengths(self, X: Floats) -> int:
         """How many length scales are to be learned."""
@@ -140,14 +162,25 @@ class GaussianProcess(NormalModel):
             least_noise_ratio=solver.least_noise_ratio,
             other_kernels=OTHER_KERNELS if self.kernel == "auto" else (),
         )
+        found = [covariance]
         if search:
             sample = np.sort(rng.permutation(len(y))[:n_first])
-            sample = sample[_informative_rows(X[sample], y[sample])]
-            with tqdm(disable=not self.verbose, unit="step") as progress:
-                starts = search.explore(covariance, targets, sample, progress.update)
-                covariance = solver.refine(search, starts, targets, rng, progress.update)
-        posterior = Posterior.of(covariance, solver.solve(covariance, targets, rng))
-        return Process(x_scaling, y_scaling, [posterior], variance_scale=1.0)
+            sample = sample[informative_rows(X[sample], y[sample])]
+            with progress(self.verbose, "step") as report_step:
+                starts = search.explore(covariance, targets, sample, report_step)
+                found = [solver.refine(search, starts, targets, rng, report_step)]
+                if self.kernel == "auto" and self._is_rash(found[0], X):
+                    rougher = [start for start in starts if start.kernel == FIRST_KERNEL]
+                    found.append(solver.refine(search, rougher, targets, rng, report_step))
+        posteriors = [Posterior.of(own, solver.solve(own, targets, rng)) for own in found]
+        return Process(x_scaling, y_scaling, posteriors, variance_scale=1.0)
+
+    def _is_rash(self, best: Covariance, X: Floats) -> bool:
+        """Whether the best kernel should not be trusted alone."""
+        if best.kernel != "rbf" or best.noise > NO_NOISE:
+            return False
+        is_on_a_grid = any(1 < len(np.unique(column)) <= FEW_LEVELS for column in X.T)
+        return is_on_a_grid or len(X) < ROWS_PER_LENGTH * self._n_lengths(X)
 
     def _held_out_variance_scale(
         self, X: Floats, y: Floats, row_noise: Floats, rng: np.random.Generator
@@ -215,8 +248,15 @@ class GaussianProcess(NormalModel):
             raise MemoryError(f"Joint draws at {m:,} rows do not fit in memory. Use fewer rows.")
         normals = rng.normal(size=(m, check_count(n_samples, "n_samples")))
         standard = state.x_scaling.apply(inputs)
-        mean, covariance = state.best.joint(standard, self._solver())
-        # The posterior covariance is often singular, which Cholesky would refuse.
-        values, vectors = torch.linalg.eigh(state.variance_scale * covariance)
-        root = (vectors * values.clamp(min=0).sqrt()) @ vectors.T
-        return state.y_scaling.invert(to_array(mean[:, None] + root @ inputs.new_tensor(normals)))
+        draws = []
+        for posterior in state.posteriors:
+            mean, covariance = posterior.joint(standard, self._solver())
+            # The posterior covariance is often singular, which Cholesky would refuse.
+            values, vectors = torch.linalg.eigh(covariance)
+            root = (vectors * values.clamp(min=0).sqrt()) @ vectors.T
+            draws.append((to_array(mean[:, None]), to_array(root @ inputs.new_tensor(normals))))
+        means, deviations = map(np.array, zip(*draws, strict=True))
+        # Each draw comes from one posterior of the mixture, and is widened about the whole's mean.
+        centre, chosen = means.mean(axis=0), rng.integers(len(means), size=(1, 1, n_samples))
+        offsets = np.take_along_axis(means - centre + deviations, chosen, axis=0)[0]
+        return state.y_scaling.invert(centre + math.sqrt(state.variance_scale) * offsets)

@@ -22,6 +22,8 @@ from uqmethods.gp.search import Report, Search
 MATRICES_IN_MEMORY = 4
 # Up to about this size a step of the search costs no more than Python's own work.
 FIRST_SEARCH_ROWS = 250
+# A whole search, on one core.
+SECONDS_FOR_1000_ROWS = 1.6
 # SciPy's defaults, but with a gradient that is per row: a looser stop falls short of the top.
 TOLERANCES: dict[str, Any] = {"ftol": 2e-9, "gtol": 1e-6}
 
@@ -46,9 +48,13 @@ class Cholesky:
         if needed > free:
             raise MemoryError(
                 f"ExactGP needs about {needed / 1e9:,.1f} GB for {n_rows:,} rows, and "
-                f"{free / 1e9:,.1f} GB are free. Use BBMMGP, whose memory is linear in the rows."
+                f"{free / 1e9:,.1f} GB are free. Use Surrogate, or BBMMGP, whose memory is "
+                "linear in the rows."
             )
         return FIRST_SEARCH_ROWS
+
+    def search_seconds(self, n_rows: int) -> float:
+        return SECONDS_FOR_1000_ROWS * (n_rows / 1000) ** 3
 
     def refine(
         self,
@@ -90,6 +96,8 @@ class Cholesky:
 class ExactGP(GaussianProcess):
     """Gaussian process regression, solved exactly in float64. Time grows as n cubed.
 
+    On a CPU, a search that would take over an hour, as from 13,000 rows, is refused.
+
     The prior mean is the mean of y. Hyperparameters that are ``None`` are chosen by marginal
     likelihood. All are given, and reported, in the units of the data.
 
@@ -104,7 +112,8 @@ class ExactGP(GaussianProcess):
     ----------
     kernel
         ``"matern12"``, ``"matern32"``, ``"matern52"`` or ``"rbf"``, from rough to smooth.
-        ``"auto"`` takes the one with the best likelihood.
+        ``"auto"`` takes the one with the best likelihood. If that is the RBF, with no noise, on a
+        grid or on few rows, the data cannot refute it: it is then mixed equally with Matérn 5/2.
     ard
         Learn one length scale for each input. ``False`` learns one for all standardised inputs.
     length_scale
@@ -123,7 +132,9 @@ class ExactGP(GaussianProcess):
     Attributes
     ----------
     kernel_, length_scale_, signal_variance_, noise_variance_
-        The hyperparameters.
+        The hyperparameters of the kernel with the best likelihood.
+    kernels_
+        The kernels in the mixture, of which ``kernel_`` is the first.
     log_marginal_likelihood_
         The log density of the targets, in their own units.
     variance_scale_

@@ -97,6 +97,9 @@ class Solver(Protocol):
     def check_size(self, n_rows: int, device: torch.device) -> int:
         """Refuse what cannot be done, and return how many rows the first search may use."""
 
+    def search_seconds(self, n_rows: int) -> float:
+        """Roughly how long a CPU takes to search these rows."""
+
     def refine(
         self,
         search: Search,

@@ -18,20 +18,32 @@ from uqmethods.conformal.bands import Bands
 from uqmethods.conformal.calibration import Calibration
 from uqmethods.conformal.categories import Categories
 from uqmethods.conformal.cross import CrossConformal
+from uqmethods.conformal.distribution import SignedScores
+from uqmethods.conformal.layout import Layout
 from uqmethods.conformal.multioutput import MultiOutput, Outputs
 from uqmethods.conformal.split import Split, SplitConformal
 from uqmethods.conformal.wrapper import Calibrated
 from uqmethods.core.arrays import Flags, Floats, Indices
+from uqmethods.core.design import Design, Families
 from uqmethods.core.encoding import InputScaling, Scaling
 from uqmethods.core.estimator import Regressor
 from uqmethods.core.state import State
 from uqmethods.gp.bbmm import BBMMGP, IterativeSolution
 from uqmethods.gp.exact import CholeskySolution, ExactGP
+from uqmethods.gp.local import LocalProcess
 from uqmethods.gp.posterior import Posterior, Process
+from uqmethods.gp.warped import WarpedProcesses
 from uqmethods.metrics import IntervalScorer
 from uqmethods.neural.dropout import DropoutNetwork, MCDropout
 from uqmethods.neural.ensemble import DeepEnsemble, MeanEnsemble, MeanNetworks, NormalNetworks
 from uqmethods.neural.quantile import QuantileNetwork, QuantileNetworks
+from uqmethods.surrogate.columns import Columns, Encoding
+from uqmethods.surrogate.domain import Domain
+from uqmethods.surrogate.effects import Effects
+from uqmethods.surrogate.estimator import Surrogate
+from uqmethods.surrogate.members import Members
+from uqmethods.surrogate.state import Fitted, Tier
+from uqmethods.surrogate.target import TargetScale
 
 # The names on the left are in users' files, and never change. The classes may move or be renamed.
 CLASSES: dict[str, type] = {
@@ -41,16 +53,25 @@ CLASSES: dict[str, type] = {
     "Calibration": Calibration,
     "Categories": Categories,
     "CholeskySolution": CholeskySolution,
+    "Columns": Columns,
     "CrossConformal": CrossConformal,
     "DeepEnsemble": DeepEnsemble,
+    "Design": Design,
+    "Domain": Domain,
     "DropoutNetwork": DropoutNetwork,
+    "Effects": Effects,
+    "Encoding": Encoding,
     "ExactGP": ExactGP,
+    "Families": Families,
     "InputScaling": InputScaling,
     "IntervalScorer": IntervalScorer,
     "IterativeSolution": IterativeSolution,
+    "Layout": Layout,
+    "LocalProcess": LocalProcess,
     "MCDropout": MCDropout,
     "MeanEnsemble": MeanEnsemble,
     "MeanNetworks": MeanNetworks,
+    "Members": Members,
     "MultiOutput": MultiOutput,
     "NormalNetworks": NormalNetworks,
     "Outputs": Outputs,
@@ -59,8 +80,14 @@ CLASSES: dict[str, type] = {
     "QuantileNetwork": QuantileNetwork,
     "QuantileNetworks": QuantileNetworks,
     "Scaling": Scaling,
+    "SignedScores": SignedScores,
     "Split": Split,
     "SplitConformal": SplitConformal,
+    "Surrogate": Surrogate,
+    "SurrogateState": Fitted,
+    "TargetScale": TargetScale,
+    "Tier": Tier,
+    "WarpedProcesses": WarpedProcesses,
 }
 ARRAYS = {Floats: "f", NDArray[np.float32]: "f", Indices: "i", Flags: "b"}
 NUMBERS = {float: Real, int: Integral, bool: bool | np.bool_}

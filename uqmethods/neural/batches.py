@@ -1,7 +1,7 @@
 """What each member is trained on, step by step: its rows and its dropout masks."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 
@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from uqmethods.core.arrays import BLOCK_SIZE, Indices, row_blocks
+from uqmethods.neural.embedding import embedded_width
 from uqmethods.neural.losses import Loss
-from uqmethods.neural.network import forward
 
 # Adam's first steps, before it knows the size of the gradients, would be too long at full rate.
 WARM_UP_SHARE = 0.05
@@ -37,6 +37,12 @@ class Schedule:
     learning_rate: float
     weight_decay: float
     early_stopping: bool = True
+    n_frequencies: int = 0
+
+    @property
+    def layer_sizes(self) -> tuple[int, ...]:
+        n_inputs, *later = self.sizes
+        return embedded_width(n_inputs) if self.n_frequencies else n_inputs, *later
 
     def rate(self, step: int) -> float:
         """A linear rise, then a cosine fall to zero."""
@@ -91,11 +97,13 @@ class MemberData:
             yield self._tensor(order[:needed])
             order = order[needed:]
 
-    def validation_loss(self, weights: list[Tensor], loss: Loss, batch_size: int) -> Tensor:
+    def validation_loss(
+        self, predict: Callable[[Tensor], Tensor], loss: Loss, batch_size: int
+    ) -> Tensor:
         terms = []
         for rows in self.validation.split(4 * batch_size, dim=1):
             values = self._gather(rows)
-            terms.append(loss.terms(forward(weights, values[:, :-1]), values[:, -1:]))
+            terms.append(loss.terms(predict(values[:, :-1]), values[:, -1:]))
         is_real = torch.arange(self.validation.shape[1], device=self.table.device)
         is_real = is_real < self.n_validation
         sums = torch.where(is_real, torch.cat(terms, dim=-1), 0).sum(dim=-1)

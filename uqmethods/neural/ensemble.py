@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from uqmethods.core.arrays import Floats, Indices, Table, Values, as_given, like
-from uqmethods.core.checks import check_positive
+from uqmethods.core.checks import check_count, check_positive
 from uqmethods.core.estimator import NormalModel, SpreadModel
 from uqmethods.core.predictions import Moments
 from uqmethods.core.seeds import Seed
 from uqmethods.core.state import from_state
-from uqmethods.neural.batches import Member
+from uqmethods.neural.batches import Member, Schedule
 from uqmethods.neural.estimator import NetworkRegressor, Trained
 from uqmethods.neural.losses import GaussianNLL, SquaredError, deviance
 from uqmethods.neural.network import Networks
@@ -114,6 +114,8 @@ class DeepEnsemble(NormalModel, NetworkRegressor):
         (Seitzer et al.). 0 is the plain likelihood, which neglects the mean where it errs most.
     bootstrap
         Train each member on its own resample of the rows, or of the groups (bagging).
+    n_frequencies
+        Give each input this many learned waves, which help to follow fine detail along it.
         The other parameters are those of :class:`~uqmethods.MeanEnsemble`.
 
     Attributes
@@ -131,6 +133,7 @@ class DeepEnsemble(NormalModel, NetworkRegressor):
         *,
         beta: float = 0.5,
         bootstrap: bool = False,
+        n_frequencies: int = 0,
         hidden_layer_sizes: Sequence[int] = (64, 64, 64),
         epochs: int | None = None,
         batch_size: int | None = None,
@@ -143,6 +146,7 @@ class DeepEnsemble(NormalModel, NetworkRegressor):
     ) -> None:
         self.beta = beta
         self.bootstrap = bootstrap
+        self.n_frequencies = n_frequencies
         super().__init__(
             n_estimators,
             hidden_layer_sizes=hidden_layer_sizes,
@@ -160,6 +164,10 @@ class DeepEnsemble(NormalModel, NetworkRegressor):
         if check_positive(self.beta, "beta", allow_zero=True) > 1:
             raise ValueError(f"beta must be between 0 and 1; got {self.beta!r}.")
         return GaussianNLL(self.beta)
+
+    def _schedule(self, n_rows: int, n_inputs: int, n_outputs: int) -> Schedule:
+        n_frequencies = check_count(self.n_frequencies, "n_frequencies", minimum=0)
+        return replace(super()._schedule(n_rows, n_inputs, n_outputs), n_frequencies=n_frequencies)
 
     def _members(self, rows: Indices, units: Indices, rng: np.random.Generator) -> list[Member]:
         members = super()._members(rows, units, rng)

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,19 +12,20 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 
 from uqmethods.core.arrays import Floats, Indices, Table, to_array, to_tensor
-from uqmethods.core.checks import check_count, check_groups, check_positive, check_training_data
+from uqmethods.core.checks import check_count, check_positive, check_training_data
 from uqmethods.core.devices import check_device
 from uqmethods.core.encoding import InputScaling, Scaling
 from uqmethods.core.estimator import Model, Rows
-from uqmethods.core.folds import groups_or_rows
+from uqmethods.core.folds import groups_or_settings
 from uqmethods.core.predictions import Predictor
 from uqmethods.core.seeds import Seed, make_generator
 from uqmethods.core.state import from_state, stack
+from uqmethods.core.warnings import warn_of_gross_values
 from uqmethods.neural import defaults
 from uqmethods.neural.batches import Member, Schedule
 from uqmethods.neural.losses import Loss
 from uqmethods.neural.network import Networks, Weights, evaluate
-from uqmethods.neural.training import train
+from uqmethods.neural.training import layers_and_embedding, train
 
 
 class Trained(NamedTuple):
@@ -39,7 +40,8 @@ class Trained(NamedTuple):
     ) -> Iterator[tuple[Floats, Floats]]:
         """These weights' outputs, and the targets, for member i's validation rows if it has any."""
         if len(values := self.table[self.members[i].validation_rows]):
-            outputs = evaluate(weights, to_tensor(values[:, :-1]), masks=masks)
+            inputs = to_tensor(values[:, :-1])
+            outputs = evaluate(weights, inputs, masks=masks, embedding=self.networks.embedding)
             yield to_array(outputs), values[:, -1].astype(float)
 
 
@@ -99,10 +101,11 @@ class NetworkRegressor(Model):
         raise NotImplementedError
 
     def fit(self, X: Table | torch.Tensor, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Train the members. With ``groups``, early stopping holds out whole groups."""
+        """Train the members. Early stopping holds out whole ``groups``, or else whole settings."""
         checked = clone(self)
-        X, y = check_training_data(checked, X, y)
-        (state,) = self._train([_Encoded.of(X, y, groups_or_rows(X, y, groups))])
+        values, y = check_training_data(checked, X, y)
+        warn_of_gross_values(X, y)
+        (state,) = self._train([_Encoded.of(values, y, groups_or_settings(values, groups))])
         return self._adopt(state, checked)
 
     def fit_subsets(
@@ -121,7 +124,7 @@ class NetworkRegressor(Model):
             raise ValueError("subsets must be a list of non-empty arrays of row positions.")
         checked = clone(self)
         X, y = check_training_data(checked, X, y)
-        units = _units(groups, len(y))
+        units = groups_or_settings(X, groups)
         states = self._train([_Encoded.of(X[r], y[r], units[r]) for r in rows])
         return [copy(checked)._adopt(state, checked) for state in states]
 
@@ -132,10 +135,11 @@ class NetworkRegressor(Model):
         for rows in tables:
             copies.append(clone(self))
             X, y = check_training_data(copies[-1], rows.X, rows.y)
-            batches[X.shape[1]].append((copies[-1], _Encoded.of(X, y, _units(rows.groups, len(y)))))
+            encoded = _Encoded.of(X, y, groups_or_settings(X, rows.groups))
+            batches[X.shape[1]].append((copies[-1], encoded))
         for batch in batches.values():
-            models, encoded = zip(*batch, strict=True)
-            for model, state in zip(models, self._train(encoded), strict=True):
+            models, tables_of_batch = zip(*batch, strict=True)
+            for model, state in zip(models, self._train(tables_of_batch), strict=True):
                 model.state_ = state
         return copies
 
@@ -160,8 +164,8 @@ class NetworkRegressor(Model):
         weights = train(table, members, loss, schedule, device, self.verbose)
         states = []
         for own, team, end in zip(copies, teams, np.cumsum([*map(len, teams)]), strict=True):
-            team_weights = [part[end - len(team) : end] for part in weights]
-            networks = Networks(own.x_scaling, own.y_scaling, team_weights)
+            layers, embedding = layers_and_embedding([w[end - len(team) : end] for w in weights])
+            networks = Networks(own.x_scaling, own.y_scaling, layers, embedding=embedding)
             states.append(self._state(Trained(networks, team, table)))
         return states
 
@@ -185,10 +189,6 @@ class NetworkRegressor(Model):
         rate = check_positive(self.learning_rate, "learning_rate")
         decay = check_positive(decay, "weight_decay", allow_zero=True)
         return Schedule(sizes, n_steps, batch_size, rate, decay, self.early_stopping)
-
-
-def _units(groups: Any, n_rows: int) -> Indices:
-    return np.arange(n_rows) if groups is None else check_groups(groups, n_rows)
 
 
 def deal(

@@ -5,7 +5,7 @@ with that layout the products are quickest and each output of a head is contiguo
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -18,6 +18,7 @@ from uqmethods.core.arrays import Floats, row_blocks, to_tensor
 from uqmethods.core.encoding import InputScaling, Scaling
 from uqmethods.core.predictions import Predictor
 from uqmethods.core.state import State
+from uqmethods.neural.embedding import embed, embedded_width
 
 # Weight (members, outputs, inputs) and bias (members, outputs, 1) of each layer in turn.
 Weights: TypeAlias = list[NDArray[np.float32]]
@@ -69,9 +70,10 @@ def backward(
     tape: Tape,
     upstream: Tensor,
     gradients: Sequence[Tensor],
-) -> None:
+) -> Tensor:
     """Fill ``gradients`` by the chain rule, from the loss's gradient in the outputs.
 
+    Returns the gradient in the first layer's outputs.
     For networks this small, autograd's bookkeeping would cost as much as the arithmetic.
     """
     for layer in reversed(range(len(tape))):
@@ -82,6 +84,7 @@ def backward(
             if masks:
                 upstream *= masks[layer - 1]
             upstream = torch.ops.aten.silu_backward(upstream, tape[layer - 1][1])
+    return upstream
 
 
 def evaluate(
@@ -89,6 +92,7 @@ def evaluate(
     inputs: Tensor,
     summarise: Callable[[Tensor], Tensor] = lambda outputs: outputs,
     masks: Sequence[Floats] = (),
+    embedding: Sequence[NDArray[np.float32]] = (),
 ) -> Tensor:
     """Summarise the outputs (members, outputs, ..., rows) for inputs (..., rows, features).
 
@@ -99,6 +103,7 @@ def evaluate(
     inputs = inputs.reshape(-1, n_rows, n_features).double()
     n_copies, n_members = len(inputs), weights[0].shape[-3]
     layers = [to_tensor(w, inputs.device).flatten(0, -3).double() for w in weights]
+    waves = [to_tensor(w, inputs.device).flatten(0, -4).double() for w in embedding]
     # Each as (copies, units, passes): the passes then lie side by side, like further rows.
     passes = [to_tensor(m, inputs.device).reshape(n_copies, *m.shape[-3:-1]).mT for m in masks]
     n_passes = passes[0].shape[-1] if passes else 1
@@ -111,7 +116,8 @@ def evaluate(
         n = block.shape[-1]
         block = block[:, None, :, :, None].expand(-1, n_members, -1, -1, n_passes)
         block_masks = [mask.repeat(1, 1, n) for mask in passes]
-        outputs = forward(layers, block.reshape(-1, n_features, n * n_passes), block_masks)
+        block = block.reshape(-1, n_features, n * n_passes)
+        outputs = forward(layers, embed(waves, block)[0] if waves else block, block_masks)
         outputs = outputs.view(n_copies, n_members, -1, n, n_passes).permute(1, 4, 2, 0, 3)
         summaries.append(summarise(outputs.reshape(n_members * n_passes, -1, *copies, n)))
     return torch.cat(summaries, dim=-1)
@@ -124,9 +130,11 @@ class Networks(State, Predictor):
     x_scaling: InputScaling
     y_scaling: Scaling
     weights: Weights
+    embedding: Weights = field(default_factory=list, kw_only=True)
 
     def is_consistent(self) -> bool:
         n_members, n_inputs = len(self.weights[0]), len(self.x_scaling.knee)
+        n_inputs = embedded_width(n_inputs) if self.embedding else n_inputs
         for weight, bias in zip(self.weights[::2], self.weights[1::2], strict=True):
             n_outputs = bias.shape[1]
             if (*weight.shape, len(bias)) != (n_members, n_outputs, n_inputs, n_members):
@@ -135,4 +143,4 @@ class Networks(State, Predictor):
         return True
 
     def summary(self, X: Tensor, summarise: Callable[[Tensor], Tensor]) -> Tensor:
-        return evaluate(self.weights, self.x_scaling.apply(X), summarise)
+        return evaluate(self.weights, self.x_scaling.apply(X), summarise, (), self.embedding)

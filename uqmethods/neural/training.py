@@ -3,20 +3,25 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
-from tqdm import tqdm
 
 from uqmethods.core.arrays import Floats
 from uqmethods.core.devices import free_bytes
+from uqmethods.core.progress import progress
 from uqmethods.neural.batches import Member, MemberData, Schedule, dropout_masks
+from uqmethods.neural.embedding import embed, embedding_backward, initial_embedding
 from uqmethods.neural.losses import Loss
 from uqmethods.neural.network import Tape, Weights, backward, forward, initial_weights
+
+Part = TypeVar("Part", Tensor, NDArray[np.float32])
 
 # Looks at the validation rows in one training: enough to find the best moment, at little cost.
 N_VALIDATIONS = 40
@@ -40,11 +45,11 @@ def train(
     table = torch.as_tensor(rows, device=device)
     epoch_rows = max(len(member.training_rows) for member in members)
     total = len(batches) * schedule.n_steps
-    with tqdm(total=total, disable=not verbose, unit="step") as progress, torch.inference_mode():
+    with progress(verbose, "step", total) as report_step, torch.inference_mode():
         trained, worst_error = [], 0.0
         for batch in batches:
             data = MemberData(table, [members[i] for i in batch], epoch_rows)
-            batch_weights, error = _train_batch(data, loss, schedule, progress.update)
+            batch_weights, error = _train_batch(data, loss, schedule, report_step)
             trained.append(batch_weights)
             worst_error = max(worst_error, error)
     weights = [np.concatenate(parts) for parts in zip(*trained, strict=True)]
@@ -62,8 +67,9 @@ def train(
 
 
 def _members_per_batch(schedule: Schedule, device: torch.device) -> int:
-    n_weights = sum((n_in + 1) * n_out for n_in, n_out in pairwise(schedule.sizes))
-    n_activations = schedule.batch_size * sum(schedule.sizes)
+    n_weights = sum((n_in + 1) * n_out for n_in, n_out in pairwise(schedule.layer_sizes))
+    n_waves = schedule.sizes[0] * schedule.n_frequencies
+    n_activations = schedule.batch_size * (sum(schedule.layer_sizes) + n_waves)
     member_bytes = 4 * (5 * n_weights + 4 * n_activations)
     budget = CPU_BATCH_BYTES if device.type == "cpu" else int(GPU_BATCH_SHARE * free_bytes(device))
     return max(1, budget // member_bytes)
@@ -77,7 +83,7 @@ def _train_batch(
 ) -> tuple[Weights, float]:
     """The weights to keep, and their largest error on the last step's rows."""
     members, device = data.members, data.table.device
-    drawn = [initial_weights(schedule.sizes, member.rng) for member in members]
+    drawn = [_initial(schedule, member.rng) for member in members]
     optimiser = _AdamW([np.stack(parts) for parts in zip(*drawn, strict=True)], device)
     weights = optimiser.weights
     # Adam moves a weight even where its gradient is zero, so a stopped member is a copy.
@@ -88,23 +94,62 @@ def _train_batch(
     validates = schedule.early_stopping and data.has_validation
     steps = zip(data.minibatches(schedule), dropout_masks(members, schedule, device), strict=False)
     for step, ((inputs, targets), masks) in enumerate(steps):
-        tape: Tape = []
-        gradient = loss.gradient(forward(weights, inputs, masks, tape), targets)
-        backward(weights, masks, tape, gradient, optimiser.gradients)
+        _fill_gradients(weights, inputs, targets, masks, loss, optimiser.gradients)
         optimiser.step(schedule.rate(step), schedule.weight_decay)
         if validates and (schedule.n_steps - 1 - step) % validate_every == 0:
-            current = data.validation_loss(weights, loss, schedule.batch_size)
+            current = data.validation_loss(partial(_predict, weights), loss, schedule.batch_size)
             improved = current < best_loss
             best_loss = torch.where(improved, current, best_loss)
             for best, part in zip(best_weights, weights, strict=True):
-                torch.where(improved[:, None, None], part, best, out=best)
+                torch.where(_per_member(improved, part), part, best, out=best)
         report_step()
 
     # A member that was never validated, or never had a finite loss, keeps its last weights.
-    stopped = best_loss.isfinite()[:, None, None]
-    kept = [torch.where(stopped, *pair) for pair in zip(best_weights, weights, strict=True)]
-    errors = forward(kept, inputs)[:, 0] - targets[:, 0]
+    stopped = best_loss.isfinite()
+    pairs = zip(best_weights, weights, strict=True)
+    kept = [torch.where(_per_member(stopped, last), best, last) for best, last in pairs]
+    errors = _predict(kept, inputs)[:, 0] - targets[:, 0]
     return [part.cpu().numpy() for part in kept], float(errors.abs().max())
+
+
+def _per_member(flags: Tensor, part: Tensor) -> Tensor:
+    return flags.view(-1, *[1] * (part.ndim - 1))
+
+
+def _initial(schedule: Schedule, rng: np.random.Generator) -> list[Floats]:
+    """A member's layers, followed by its embedding if it has one."""
+    layers = initial_weights(schedule.layer_sizes, rng)
+    if not schedule.n_frequencies:
+        return layers
+    return layers + initial_embedding(schedule.sizes[0], schedule.n_frequencies, rng)
+
+
+def layers_and_embedding(parts: list[Part]) -> tuple[list[Part], list[Part]]:
+    """Only the embedding's parts have an axis for the input."""
+    return [p for p in parts if p.ndim == 3], [p for p in parts if p.ndim == 4]
+
+
+def _predict(weights: list[Tensor], inputs: Tensor) -> Tensor:
+    layers, embedding = layers_and_embedding(weights)
+    return forward(layers, embed(embedding, inputs)[0] if embedding else inputs)
+
+
+def _fill_gradients(
+    weights: list[Tensor],
+    inputs: Tensor,
+    targets: Tensor,
+    masks: list[Tensor],
+    loss: Loss,
+    gradients: list[Tensor],
+) -> None:
+    layers, embedding = layers_and_embedding(weights)
+    features, *behind = embed(embedding, inputs) if embedding else [inputs]
+    tape: Tape = []
+    upstream = loss.gradient(forward(layers, features, masks, tape), targets)
+    upstream = backward(layers, masks, tape, upstream, gradients)
+    if embedding:
+        (angles, waves), own = behind, gradients[len(layers) :]
+        embedding_backward(embedding, inputs, angles, waves, layers[0].mT @ upstream, own)
 
 
 class _AdamW:

@@ -1,7 +1,6 @@
 """Fit every method on every split."""
 
 import time
-import warnings
 from collections.abc import Mapping
 from numbers import Number
 from typing import Any
@@ -9,20 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.utils import _safe_indexing, check_array, check_consistent_length, indexable
+from sklearn.utils import _safe_indexing, check_consistent_length, indexable
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
 from uqmethods.conformal.ranks import min_calibration_size
 from uqmethods.core import adapter
 from uqmethods.core.arrays import Floats, Indices, to_array
-from uqmethods.core.checks import check_count, check_fraction, check_vector
+from uqmethods.core.checks import check_fraction, check_groups, check_vector
+from uqmethods.core.design import numeric_view
 from uqmethods.core.devices import check_device
 from uqmethods.core.estimator import Rows
-from uqmethods.core.folds import groups_or_rows, shuffled_folds
+from uqmethods.core.progress import silence
 from uqmethods.core.seeds import Seed, draw_seed, make_generator
+from uqmethods.core.warnings import inner, warn_of_gross_values
 from uqmethods.report.candidates import default_estimators
 from uqmethods.report.comparison import AVERAGED, Comparison
+from uqmethods.report.splits import family_splits, usual_splits
 from uqmethods.report.trial import forecast, measure
 
 PREDICTION_COLUMNS = ["method", "split", "row", "y", "prediction", "lower", "upper", "std"]
@@ -45,11 +47,15 @@ def compare(
 
     A method that raises an error is reported as failed, and the others go on.
 
+    Rows with the same inputs stay in one fold. If the rows also come in families, as sweeps and
+    grids do, and you give neither ``groups`` nor splits of your own, whole families are held out
+    in further fits. The coverage that is reported is then the lower one.
+
     Parameters
     ----------
     estimators
         Models by name, each with ``predict_interval`` or ``predict(X, return_std=True)``.
-        ``None`` picks those that suit the number of rows. They are cloned, and never changed.
+        ``None`` picks those that suit the table. They are cloned, and never changed.
     groups
         A split keeps each group whole, and models that take ``groups`` get them.
     cv
@@ -67,60 +73,53 @@ def compare(
     check_device(device)
     X, y = to_array(X), check_vector(y, "y")
     check_consistent_length(X, y)
-    if estimators is None:
-        check_array(X, input_name="X")
-    elif not isinstance(estimators, Mapping) or not estimators:
+    if estimators is not None and (not isinstance(estimators, Mapping) or not estimators):
         raise TypeError("estimators must be a non-empty dict of models by name, or None.")
     (X,) = indexable(X)
-    units = groups_or_rows(X, y, groups)
+    warn_of_gross_values(X, y)
+    values, is_number = numeric_view(X)
     rng = make_generator(random_state)
-    splits = _splits(cv, X, y, groups, units, rng)
+    splits = usual_splits(cv, X, y, groups, values, rng)
+    codes = None if groups is None else check_groups(groups, len(y))
     if estimators is None:
-        fewest_units = min(len(np.unique(units[training])) for training, _ in splits)
+        fewest_units = min(
+            len(np.unique(rows if codes is None else codes[rows])) for rows, _ in splits
+        )
         estimators = default_estimators(max(len(rows) for rows, _ in splits), fewest_units)
+        if not is_number.all():  # The others take no text and no blanks.
+            estimators = {"Surrogate": estimators["Surrogate"]}
 
     # A seed belongs to a split, so that adding a method changes nothing for the others.
-    seeds = [draw_seed(rng) for _ in splits]
-    data = X, y, None if groups is None else units
-    labels = [{"method": name, "split": i} for i in range(len(splits)) for name in estimators]
+    plan = [("", split, draw_seed(rng)) for split in splits]
+    if groups is None and isinstance(cv, Number):
+        plan += [(*named, draw_seed(rng)) for named in family_splits(X, values, is_number, rng)]
+    labels = [
+        {"method": name, "split": i, "new": new}
+        for i, (new, _, _) in enumerate(plan)
+        for name in estimators
+    ]
     trials = Parallel(n_jobs, return_as="generator")(
-        delayed(_trial)(model, *data, *split, alpha, seed, device)
-        for split, seed in zip(splits, seeds, strict=True)
+        delayed(_trial)(model, X, y, codes, *split, alpha, seed, device)
+        for _, split, seed in plan
         for model in estimators.values()
     )
-    results, predictions = [], []
+    rows, predictions = [], []
     progress = tqdm(trials, total=len(labels), disable=not verbose, unit="fit")
     for label, (row, predicted) in zip(labels, progress, strict=True):
-        results.append(label | row)
-        if predicted is not None:
+        rows.append(label | row)
+        if predicted is not None and not label["new"]:
             predictions.append(predicted.assign(**label))
+    results = pd.DataFrame(rows, columns=["method", "split", "new", "status", *AVERAGED, "message"])
+    is_usual = results["new"] == ""
     return Comparison(
-        pd.DataFrame(results, columns=["method", "split", "status", *AVERAGED, "message"]),
+        results[is_usual].drop(columns="new"),
         pd.concat(predictions or [pd.DataFrame()], ignore_index=True).reindex(
             columns=PREDICTION_COLUMNS
         ),
         dict(estimators),
         alpha,
+        results[~is_usual].reset_index(drop=True),
     )
-
-
-def _splits(
-    cv: Any, X: Any, y: Floats, groups: ArrayLike | None, units: Indices, rng: np.random.Generator
-) -> list[tuple[Indices, Indices]]:
-    if isinstance(cv, Number | str | None):
-        n_folds = check_count(cv, "cv", minimum=2)
-        folds = shuffled_folds(n_folds, units, groups is not None, rng)
-        cv = [(folds != fold, folds == fold) for fold in range(n_folds)]
-    elif hasattr(cv, "split"):
-        cv = cv.split(X, y, groups)
-    rows = np.arange(len(y))
-    splits = [(rows[training], rows[test]) for training, test in cv]
-    if not splits or not all(len(training) and len(test) for training, test in splits):
-        raise ValueError("cv must give at least one split, each with training and test rows.")
-    if any(np.isin(units[test], units[training]).any() for training, test in splits):
-        shared = "row" if groups is None else "group"
-        raise ValueError(f"cv puts a {shared} in both the training and the test part of a split.")
-    return splits
 
 
 def _trial(
@@ -139,12 +138,11 @@ def _trial(
         adapter.check_gives_intervals(model)
         model = adapter.configured(model, np.random.default_rng(seed), device)
         started = time.perf_counter()
-        with warnings.catch_warnings():
-            # compare has said this once already.
-            warnings.filterwarnings("ignore", ".*exact copies of another row")
+        with inner(), silence():
             model = adapter.fit_model(model, Rows(_safe_indexing(X, training), y[training], known))
         fitted = time.perf_counter()
-        predicted = forecast(model, _safe_indexing(X, test), alpha)
+        with inner():
+            predicted = forecast(model, _safe_indexing(X, test), alpha)
         times = {"fit_time": fitted - started, "predict_time": time.perf_counter() - fitted}
         row = measure(y[test], predicted, alpha, new) | times | {"message": ""}
     except Exception as error:

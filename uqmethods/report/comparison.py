@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 STATUSES = ["ok", "infinite", "failed"]
 AVERAGED = [*MEASURES, "fit_time", "predict_time"]
+# On the few families that are held out, chance alone can lower the coverage by about this much.
+MOST_SHORTFALL = 0.1
 
 
 class Recommendation(NamedTuple):
@@ -39,12 +41,15 @@ class Comparison:
         The estimators by name, not fitted.
     alpha
         The nominal rate of misses.
+    new_families
+        Like ``results``, for the fits that held out whole families. ``new`` names their kind.
     """
 
     results: pd.DataFrame
     predictions: pd.DataFrame
     estimators: dict[str, Any]
     alpha: float
+    new_families: pd.DataFrame
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -53,7 +58,8 @@ class Comparison:
         ``gap`` is the interval score less the leader's. Its error is taken split by split, so it
         says whether two methods really differ. Splits share training rows, which makes all the
         errors somewhat too small. A method that was ever infinite is ranked last, and one that
-        ever failed has no rank.
+        ever failed has no rank. Where new families were covered less often than the usual test
+        rows, ``coverage`` is theirs, and ``message`` says so.
         """
         results = self.results
         severity = results["status"].map(STATUSES.index)
@@ -67,23 +73,41 @@ class Comparison:
             whole = whole.assign(gap=whole["interval_score"] - whole["split"].map(leader))
         by_method = whole.reindex(columns=["method", *AVERAGED, "gap"]).groupby("method")
         summary = summary.join(by_method.mean()).join(by_method.sem().add_suffix("_se"))
+        self._lower_to_new_families(summary)
         summary["rank"] = summary["interval_score"].rank(method="min").astype("Int64")
         numbers = [name + end for name in ["gap", *AVERAGED] for end in ("", "_se")]
         return summary.sort_values("rank", kind="stable")[["rank", "status", *numbers, "message"]]
 
+    def _lower_to_new_families(self, summary: pd.DataFrame) -> None:
+        by_kind = self.new_families.groupby(["method", "new"])["coverage"].agg(["mean", "sem"])
+        for (method, new), (share, error) in by_kind.sort_values(
+            "mean", ascending=False
+        ).iterrows():
+            if share < summary.loc[method, "coverage"] and summary.loc[method, "status"] == "ok":
+                message = f"The coverage is that on new values of {new}."
+                summary.loc[method, ["coverage", "coverage_se", "message"]] = share, error, message
+
     def recommend(self) -> Recommendation:
-        """``(method, reason)``: the best finite conformal method, or else the best of all."""
+        """``(method, reason)``: the best finite conformal method, or else the best of all.
+
+        A method that covered new families far less often than another is passed over.
+        """
         summary = self.summary
         finite = summary[summary["status"] == "ok"]
         if finite.empty:
             raise ValueError(f"No method gave finite intervals. {summary['message'].iloc[0]}")
+        if len(self.new_families):
+            attainable = min(1 - self.alpha, finite["coverage"].max())
+            finite = finite[finite["coverage"] >= attainable - MOST_SHORTFALL]
         proven = [name for name in finite.index if Gives.GUARANTEE in gives(self.estimators[name])]
         name, leader = (proven or finite.index)[0], finite.index[0]
         row = finite.loc[name]
         record = (
             f"It covered {row['coverage']:.1%} of the held-out rows, for a nominal "
-            f"{100 * (1 - self.alpha):g}%."
-        )
+            f"{100 * (1 - self.alpha):g}%. {row['message']}"
+        ).strip()
+        if len(finite) < (summary["status"] == "ok").sum():
+            record += " Methods that covered new families far less often were passed over."
         conformal = "conformal methods, which calibrate their coverage on held-out rows"
         if not proven:
             reason = (
@@ -93,7 +117,7 @@ class Comparison:
         elif name == leader:
             reason = f"It has the best interval score, and is one of the {conformal}. {record}"
         else:
-            gain = row["gap"] / row["interval_score"]
+            gain = (row["gap"] - finite["gap"].iloc[0]) / row["interval_score"]
             chance = ", which may be chance" if not row["gap"] > 2 * row["gap_se"] else ""
             reason = (
                 f"It has the best interval score of the {conformal}. {record} {leader}, which has "

@@ -31,7 +31,7 @@ def forecast(model: Any, X: Any, alpha: Any) -> pd.DataFrame:
     else:
         with warnings.catch_warnings():
             # The results say so instead.
-            warnings.filterwarnings("ignore", "The interval is infinite")
+            warnings.filterwarnings("ignore", "The interval is infinite|No guarantee")
             lower, upper = map(np.ravel, adapter.predict_interval(model, X, alpha))
         prediction = check_vector(model.predict(X), "The prediction")
         std = np.full_like(prediction, np.nan)

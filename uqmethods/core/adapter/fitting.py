@@ -13,7 +13,6 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
-from tqdm import tqdm
 
 from uqmethods.core.adapter.abilities import (
     final_model,
@@ -25,6 +24,7 @@ from uqmethods.core.adapter.abilities import (
 )
 from uqmethods.core.arrays import Indices, to_array
 from uqmethods.core.estimator import Rows
+from uqmethods.core.progress import progress
 from uqmethods.core.seeds import draw_seed
 
 # Unlike a search, these shells fit the model inside them exactly once.
@@ -86,8 +86,13 @@ def fit_copies(
         core_to_fit = clone(core).set_params(verbose=True) if verbose else core
         cores = core_to_fit.fit_copies(tables_for_the_core())
     else:
-        tables = tqdm(tables_for_the_core(), total=len(subsets), disable=not verbose, unit="fit")
-        cores = [_fit(clone(core), table) for table in tables]
+        cores = []
+        with progress(verbose, "fit", len(subsets)) as report_fit:
+            for table in tables_for_the_core():
+                if is_our_model(core) and not cores:
+                    core.check_duration(len(table.y), len(subsets))
+                cores.append(_fit(clone(core), table))
+                report_fit()
     if core is model:
         return cores
     return [_with_core(*pair, core) for pair in zip(fitted_shells, cores, strict=True)]

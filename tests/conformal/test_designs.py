@@ -1,0 +1,112 @@
+"""The wrappers and the book's other estimators, on replicates, sweeps and large tables."""
+
+import io
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import KFold
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.tree import DecisionTreeRegressor
+
+import uqmethods as uq
+from tests import tables
+from uqmethods import metrics
+from uqmethods.core import progress
+from uqmethods.core.design import Design
+from uqmethods.core.suspects import gross_rows
+
+TREE = DecisionTreeRegressor(random_state=0)
+
+
+@pytest.mark.parametrize(
+    ("model", "n_settings"),
+    [
+        (uq.CrossConformal(TREE, random_state=0), 15),
+        (uq.CrossConformal(TREE, cv=KFold(10, shuffle=True, random_state=0)), 15),
+        (uq.SplitConformal(TREE, random_state=0), 50),
+    ],
+)
+def test_new_settings_among_replicates_are_covered(model, n_settings, rng):
+    found = (tables.replicates(rng, n_settings) for _ in range(20))
+    shares = [metrics.coverage(t, *model.fit(X, y).predict_interval(T)) for X, y, T, t in found]
+    assert np.mean(shares) > 0.85
+
+
+@pytest.mark.parametrize("scheme", [uq.SplitConformal, uq.CrossConformal])
+def test_few_settings_are_tight_again_and_unknown_between(scheme, rng):
+    X, y, X_new, _ = tables.replicates(rng, 4, 200, noise=0.1)
+    model = scheme(TREE, random_state=0).fit(X[::2], y[::2])
+    bounds = model.predict_interval(X[1::2])
+    assert metrics.coverage(y[1::2], *bounds) > 0.82 and metrics.mean_width(*bounds) < 0.45
+    with pytest.warns(UserWarning, match="rows with different inputs"):
+        upper = model.predict_interval(np.r_[X[:1], X_new[:1]]).upper
+    assert upper[0] == bounds.upper[0] and upper[1] == np.inf
+
+
+def test_a_few_copies_stay_together_and_count_once(data):
+    X, y = (np.r_[part, part[:20]] for part in data)
+    folds = uq.CrossConformal(Ridge()).fit(X, y).folds_
+    assert_array_equal(folds[:20], folds[120:])
+    model = uq.SplitConformal(Ridge(), calibration_size=30, random_state=0).fit(X, y)
+    rows, first = np.unique(model.calibration_rows_ % 120, return_index=True)
+    assert len(rows) == 30 < len(model.calibration_rows_)
+    for options in ({}, {"confidence": 0.9}):
+        radius = np.sort(model.scores_[first])[uq.conformal_rank(30, **options) - 1]
+        upper = model.predict_interval(X, **options).upper
+        assert upper - model.predict(X) == pytest.approx(radius)
+
+
+def test_early_stopping_holds_out_whole_settings(data):
+    X, y = (np.repeat(part[:30], 4, axis=0) for part in data)
+    network = uq.DeepEnsemble(2, epochs=5, random_state=0)
+    found = network.fit(X, y).predict(X)
+    assert_array_equal(found, network.fit(X, y, groups=np.arange(120) // 4).predict(X))
+
+
+@pytest.mark.parametrize("scheme", [uq.SplitConformal, uq.CrossConformal])
+def test_a_new_section_asks_for_groups(scheme, rng):
+    X, y, X_new, *_ = tables.sweeps(rng, 50, 6)
+    X, X_new = (pd.DataFrame(part, columns=["camber", "nose", "angle"]) for part in (X, X_new))
+    model = scheme(KNeighborsRegressor()).fit(X, y)
+    model.predict_interval(X)
+    with pytest.warns(uq.DataWarning, match="50 families by column 'camber' and 'nose'.*groups"):
+        model.predict_interval(X_new[:1])
+    model.fit(X, y, groups=X["camber"]).predict_interval(X_new)
+
+
+def test_rounded_and_skewed_columns_are_no_families_and_no_errors(rng):
+    for _ in range(20):
+        X = np.c_[rng.normal(size=300).round(2), rng.lognormal(0, 3, 300), rng.standard_t(4, 300)]
+        assert not Design.of(X).planned_families
+        assert not any(len(gross_rows(column)) for column in X.T)
+
+
+@pytest.mark.parametrize(
+    ("model", "n_rows"),
+    [(uq.ExactGP(), 15_000), (uq.CrossConformal(uq.ExactGP()), 9000), (uq.BBMMGP(), 200_000)],
+)
+def test_hours_of_work_are_refused(model, n_rows, rng):
+    with pytest.raises((ValueError, MemoryError), match="Use Surrogate"):
+        model.fit(rng.normal(size=(n_rows, 2)), rng.normal(size=n_rows))
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    "model",
+    [uq.ExactGP(), uq.DeepEnsemble(), uq.CrossConformal(uq.ExactGP(), cv=3), uq.Surrogate()],
+)
+def test_a_long_fit_shows_progress_to_a_person_only(model, data, monkeypatch):
+    for stream, patience, shows in [(Terminal, 0, 1), (Terminal, 1e6, 0), (io.StringIO, 0, 0)]:
+        monkeypatch.setattr(progress, "PATIENCE", patience)
+        monkeypatch.setattr(sys, "stderr", stream())
+        model.fit(data[0][:20], data[1][:20])
+        assert sys.stderr.getvalue().count("Fitting") >= shows
+        assert bool(sys.stderr.getvalue()) == shows

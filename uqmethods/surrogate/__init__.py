@@ -1,0 +1,1 @@
+"""Surrogate: the book's methods, composed as an expert would compose them."""

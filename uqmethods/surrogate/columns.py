@@ -1,0 +1,229 @@
+"""From a table with text, booleans and blanks to numbers between 0 and 1."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from uqmethods.core.arrays import Flags, Floats, Indices, like, to_array
+from uqmethods.core.state import State, same_shape
+from uqmethods.core.suspects import INPUT_GAP, gross_rows
+
+BLANKS = ["", "nan", "na", "n/a", "#n/a", "null", "-"]
+# A name gets an input of its own if it is among this many of the commonest.
+MOST_NAMES = 50
+# With more distinct numbers than this, a column that also holds text is damaged, not categorical.
+MOST_NUMBERS_AS_NAMES = 12
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    if isinstance(X, pd.DataFrame):
+        frame = X
+    elif sparse.issparse(X):
+        raise TypeError("Sparse inputs are not supported. Convert them with X.toarray().")
+    elif hasattr(X, "columns"):
+        frame = pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
+    else:
+        cells = np.asarray(to_array(X), dtype=object if isinstance(X, list | tuple) else None)
+        if cells.ndim != 2:
+            raise ValueError(
+                f"X must be a table of rows and columns; got shape {cells.shape}. Reshape your "
+                "data with X.reshape(-1, 1) for one input, or X.reshape(1, -1) for one row."
+            )
+        frame = pd.DataFrame(cells, copy=False)
+    if frame.empty:
+        empty = "sample" if not len(frame) else "feature"
+        raise ValueError(
+            f"X has 0 {empty}(s) (shape={frame.shape}) while a minimum of 1 is required."
+        )
+    if frame.columns.has_duplicates:
+        raise ValueError(
+            f"X has two columns named {frame.columns[frame.columns.duplicated()][0]!r}."
+        )
+    return frame
+
+
+@dataclass(frozen=True, eq=False)
+class Columns(State):
+    """The user's columns. ``names`` lists the values of each column of text, commonest first.
+
+    Text that differs on most rows, such as a run's name, can predict nothing. It lists none.
+    """
+
+    labels: list[Any]
+    is_text: Flags
+    names: list[list[str]]
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> Self:
+        columns = [frame.iloc[:, i] for i in range(frame.shape[1])]
+        is_text = np.array([_is_text(column) for column in columns])
+        names: list[list[str]] = [
+            _names(column).value_counts().index.tolist() if text else []
+            for column, text in zip(columns, is_text, strict=True)
+        ]
+        names = [own if len(own) <= len(frame) / 2 else [] for own in names]
+        has_names = all(isinstance(label, str) for label in frame.columns)
+        return cls(list(frame.columns if has_names else range(len(columns))), is_text, names)
+
+    def is_consistent(self) -> bool:
+        return len(self.labels) == len(self.is_text) == len(self.names)
+
+    @property
+    def has_names(self) -> bool:
+        return isinstance(self.labels[0], str)
+
+    def read(self, X: Any) -> Floats:
+        """A number for each cell: NaN for a blank, and for text its place in ``names`` or -1."""
+        is_plain = isinstance(X, np.ndarray) and X.dtype.kind == "f" and X.ndim == 2 and X.size
+        table: Any = X if is_plain else self._in_order(as_frame(X))
+        if table.shape[1] != len(self.labels):
+            raise ValueError(
+                f"X has {table.shape[1]} features, but Surrogate is expecting {len(self.labels)} "
+                "features as input."
+            )
+        values = np.asarray(table)
+        if self.is_text.any() or values.dtype.kind not in "fiub":
+            frame = pd.DataFrame(table)
+            values = np.column_stack([self._column(frame, i) for i in range(len(self.labels))])
+        if np.isinf(values).any():
+            row, column = np.argwhere(np.isinf(values))[0]
+            raise ValueError(f"X contains infinity, in column {self.labels[column]!r}, row {row}.")
+        return values.astype(float, copy=False)
+
+    def _in_order(self, frame: pd.DataFrame) -> pd.DataFrame:
+        given = frame.columns.tolist()
+        if not self.has_names or given in (self.labels, list(range(len(given)))):
+            return frame
+        if missing := [label for label in self.labels if label not in given]:
+            raise ValueError(f"X lacks the columns {missing}, which the fit had. It has {given}.")
+        return frame[self.labels]
+
+    def _column(self, frame: pd.DataFrame, i: int) -> Floats:
+        column = frame.iloc[:, i]
+        if self.is_text[i]:
+            return pd.Index(self.names[i]).get_indexer(_names(column)).astype(float)
+        numbers, is_unread = _numbers(column)
+        if is_unread.any():
+            raise ValueError(
+                f"Column {self.labels[i]!r} holds numbers, but row {column.index[is_unread][0]} "
+                f"has the string {column[is_unread].iloc[0]!r}. Correct it, or leave it blank."
+            )
+        return numbers
+
+
+def _numbers(column: pd.Series) -> tuple[Floats, Flags]:
+    """The cells as numbers, and which of them are neither a number nor blank."""
+    if column.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, as in column {column.name!r}.")
+    if column.dtype.kind in "mM":
+        start = pd.Timedelta(0) if column.dtype.kind == "m" else pd.Timestamp(0, tz=column.dt.tz)
+        column = (column - start).dt.total_seconds()
+    if column.dtype.kind in "fiub":
+        return column.to_numpy(float, na_value=np.nan), np.full(len(column), False)
+    numbers = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
+    is_unread = np.isnan(numbers)
+    is_unread[is_unread] = _names(column[is_unread]) != ""
+    return numbers, is_unread
+
+
+def _names(column: pd.Series) -> pd.Series:
+    """The cells as text, in which every blank is empty and a whole number has no decimals."""
+
+    def name(cell: Any) -> str:
+        if not np.isscalar(cell) and not hasattr(cell, "isoformat"):
+            raise TypeError(f"Each argument must be a string or a number; X holds {cell!r}.")
+        text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+        return "" if text.lower() in BLANKS else text
+
+    return (
+        column.astype(object).map(name, na_action="ignore").astype(object).where(column.notna(), "")
+    )
+
+
+def _is_text(column: pd.Series) -> bool:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return True
+    numbers, is_unread = _numbers(column)
+    is_damaged = pd.Series(numbers).nunique() > max(MOST_NUMBERS_AS_NAMES, is_unread.sum())
+    return bool(is_unread.any() and not is_damaged)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding(State):
+    """The inputs of the models: numbers in their own range, and flags for names and for blanks."""
+
+    # The columns that vary, each with its stand-in for a blank and its range.
+    numeric: Indices
+    fill: Floats
+    low: Floats
+    span: Floats
+    # Flag i is raised where column flag_columns[i] has flag_values[i]. NaN stands for a blank.
+    flag_columns: Indices
+    flag_values: Floats
+
+    @classmethod
+    def of(cls, values: Floats, columns: Columns) -> Self:
+        numeric = []
+        flags: list[tuple[int, float]] = []
+        for i, column in enumerate(values.T):
+            is_blank = np.isnan(column)
+            if columns.is_text[i]:
+                if len(columns.names[i]) > 1:
+                    counts = np.bincount(column.astype(int))[:MOST_NAMES]
+                    flags += [(i, float(place)) for place in np.flatnonzero(counts > 1)]
+            elif not is_blank.all():
+                if np.nanmin(column) < np.nanmax(column):
+                    numeric.append(i)
+                if is_blank.any():
+                    flags.append((i, np.nan))
+        known = [column[~np.isnan(column)] for column in values.T[numeric]]
+        fill, low, span = (
+            np.array([f(c) for c in known], float) for f in (np.median, np.min, np.ptp)
+        )
+        flag_columns, flag_values = np.array(flags, float).reshape(-1, 2).T
+        return cls(
+            np.array(numeric, np.intp), fill, low, span, flag_columns.astype(np.intp), flag_values
+        )
+
+    def is_consistent(self) -> bool:
+        has_ranges = same_shape(self.numeric, self.fill, self.low, self.span)
+        return has_ranges and same_shape(self.flag_columns, self.flag_values)
+
+    @cached_property
+    def sources(self) -> Indices:
+        """The user's column behind each input."""
+        return np.r_[self.numeric, self.flag_columns]
+
+    @property
+    def ties(self) -> Indices:
+        """The same number for all the flags of one column, and for each other input its own."""
+        flags = np.unique(self.flag_columns, return_inverse=True)[1]
+        ties = np.r_[np.arange(len(self.numeric)), len(self.numeric) + flags]
+        return ties if len(ties) else np.zeros(1, dtype=np.intp)
+
+    def apply(self, values: Tensor) -> Tensor:
+        if not len(self.sources):
+            return values.new_zeros(len(values), 1)
+        numbers = values[:, self.numeric.tolist()]
+        numbers = torch.where(numbers.isnan(), like(self.fill, values), numbers)
+        numbers = (numbers - like(self.low, values)) / like(self.span, values)
+        if not len(self.flag_columns):
+            return numbers
+        cells, wanted = values[:, self.flag_columns.tolist()], like(self.flag_values, values)
+        return torch.cat([numbers, (cells == wanted) | (cells.isnan() & wanted.isnan())], dim=1)
+
+
+def suspect_cells(values: Floats, columns: Columns) -> list[tuple[int, Indices]]:
+    """For each numeric column that has any, the rows whose value is far from all the others."""
+    found = []
+    for i in np.flatnonzero(~columns.is_text):
+        known = np.flatnonzero(~np.isnan(values[:, i]))
+        if len(rows := known[gross_rows(values[known, i], INPUT_GAP)]):
+            found.append((int(i), rows))
+    return found

@@ -1,0 +1,56 @@
+"""An effect of its own for each family of rows, such as the offset of one tunnel entry.
+
+Without it, a model must explain such offsets by the inputs that the family shares, and then swings
+wildly between two families that lie close together.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.spatial.distance import pdist
+from torch import Tensor
+
+from uqmethods.core.arrays import Floats, Indices, like
+from uqmethods.core.design import Design
+from uqmethods.core.state import State
+
+# Fewer families cannot tell an effect from a trend. More would be too many inputs.
+LEAST_FAMILIES, MOST_FAMILIES = 5, 60
+MOST_CANDIDATES = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Effects(State):
+    """One more input for each family: 1 on it, falling smoothly to 0 well before the next."""
+
+    inputs: Indices
+    centres: Floats
+    radius: float
+
+    def is_consistent(self) -> bool:
+        return self.centres.shape[1] == len(self.inputs)
+
+    def append_to(self, U: Tensor) -> Tensor:
+        offsets = (U[:, None, self.inputs.tolist()] - like(self.centres, U)) / self.radius
+        return torch.cat([U, (1 - offsets.square().sum(dim=2)).clamp(min=0).square()], dim=1)
+
+
+def candidate_effects(U: Floats, numeric: Indices, design: Design, codes: Indices) -> list[Effects]:
+    """``numeric`` holds the user's column behind each of the first inputs."""
+    kinds = [
+        families
+        for families in design.planned_families
+        if LEAST_FAMILIES <= len(families) <= MOST_FAMILIES
+        and np.isin(families.columns, numeric).all()  # Names have their own inputs already.
+    ]
+    found = []
+    for families in kinds:
+        inputs = numeric.searchsorted(families.columns)
+        centres = pd.DataFrame(U[:, inputs]).groupby(families.labels(codes)).mean().to_numpy()
+        if (radius := float(pdist(centres).min()) / 2) > 0:
+            found.append(Effects(inputs, centres.copy(), radius))
+    # Sections are described by more columns than a sweep is, and are spaced less evenly.
+    found.sort(key=lambda own: (-len(own.inputs), own.radius * len(own.centres)))
+    return found[:MOST_CANDIDATES]

@@ -1,0 +1,130 @@
+"""What a fit found and what it did, in sentences."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from uqmethods.conformal.ranks import min_calibration_size
+from uqmethods.core.arrays import Flags, Floats, Indices
+from uqmethods.core.design import Design
+from uqmethods.core.suspects import listed, name_rows
+from uqmethods.surrogate.columns import Columns, Encoding
+from uqmethods.surrogate.state import Tier
+from uqmethods.surrogate.target import Bounds, TargetScale
+
+# A power this near to 1 is no transform worth a word, and one this near to 0 is a logarithm.
+NEAR = 0.15
+
+
+class Notes:
+    def __init__(self, columns: Columns, index: pd.Index) -> None:
+        self.columns, self.index = columns, index
+        self.all: list[str] = []
+
+    def rows(self, rows: Indices) -> str:
+        return name_rows(rows, self.index)
+
+    def _named(self, columns: Sequence[int] | Indices) -> str:
+        labels = [repr(self.columns.labels[i]) for i in columns]
+        return ("columns " if labels[1:] else "column ") + listed(labels)
+
+    def suspect_inputs(self, column: int, rows: Indices, values: Floats) -> None:
+        self.all.append(
+            f"In {self.rows(rows)}, {self._named([column])} is far from all its other values "
+            f"({listed([f'{value:g}' for value in values])}). This was taken as a blank: check it."
+        )
+
+    def inputs(self, values: Floats, encoding: Encoding, bends: Floats) -> None:
+        is_text, counts = self.columns.is_text, np.array([*map(len, self.columns.names)])
+        is_used = np.isin(np.arange(len(is_text)), encoding.sources)
+        is_label = is_text & (counts == 0)
+        is_constant = ~is_used & ~is_label
+        sentences = {
+            "Each name in {} is a category of its own.": is_text & is_used,
+            "The text in {} differs on most rows, like a label, and was ignored.": is_label,
+            "There is only one value in {}, so any other is outside the domain.": is_constant,
+            "Blanks in {} were filled with the median, and flagged to the models.": (
+                np.isnan(values).any(axis=0) & is_used
+            ),
+            "The values of {} crowd at one end, and were spread out as by a logarithm.": np.isin(
+                np.arange(len(is_text)), encoding.sources[bends[: len(encoding.sources)] != 0]
+            ),
+        }
+        for sentence, applies in sentences.items():
+            if applies.any():
+                self.all.append(sentence.format(self._named(np.flatnonzero(applies))))
+
+    def suspect_targets(self, y: Floats, is_suspect: Flags, is_dismissed: Flags) -> None:
+        for applies, action in (
+            (is_dismissed, "It was left out. If it is real, the intervals do not allow for it."),
+            (
+                is_suspect & ~is_dismissed,
+                "The models were fitted without these rows, but the intervals allow for them.",
+            ),
+        ):
+            if applies.any():
+                self.all.append(
+                    f"Check {self.rows(np.flatnonzero(applies))}: the target "
+                    f"({listed([f'{value:g}' for value in y[applies]])}) is far from what the "
+                    f"other rows suggest. {action}"
+                )
+
+    def target(self, target: TargetScale, given: Bounds) -> None:
+        if abs(target.power - 1) > NEAR:
+            is_log = abs(target.power) < NEAR
+            scale = "a nearly logarithmic scale" if is_log else f"the power {target.power:.2f}"
+            self.all.append(f"The target was modelled on {scale}, and answers are mapped back.")
+        for end, stated, side in zip(target.bounds, given, ("below", "above"), strict=True):
+            if stated is None and np.isfinite(end):
+                self.all.append(
+                    f"No target lies {side} {end:g}, so no answer will. If one may, give bounds."
+                )
+
+    def effects(self, columns: Indices) -> None:
+        self.all.append(
+            f"Rows that agree in {self._named(columns)} share an effect that no smooth trend "
+            "explains. The models learned it for each such family, and leave it out for a new one."
+        )
+
+    def blend(self, names: list[str], weights: Floats) -> None:
+        shares = [f"{name}, {weight:.0%}" for name, weight in zip(names, weights, strict=True)]
+        self.all.append(f"The prediction comes from {'; and '.join(shares)}.")
+
+    def calibration(
+        self, tiers: list[Tier], errors: list[float], design: Design, n_folds: int, grouped: bool
+    ) -> None:
+        main, *others = tiers
+        scheme = f"in {n_folds} folds" if n_folds > 1 else "in one split"
+        units = "groups" if grouped else "rows"
+        self.all.append(
+            f"The intervals were calibrated on {main.scores.n_units:,} {units}, held out {scheme}."
+            + (" They are for a point in a new group." if grouped else "")
+            + _resolution(main.scores.n_units, units)
+        )
+        for tier, error in zip(others, errors[1:], strict=True):
+            first = tier.families[0]
+            if first is design.replicates:
+                found, units = f"The rows repeat {len(first):,} settings of the inputs.", "settings"
+                new = "a new setting"
+            else:
+                found = (
+                    f"The rows fall into {len(first):,} families by {self._named(first.columns)}."
+                )
+                new, units = "a new family", "families"
+            more = [f"by {self._named(own.columns)}" for own in tier.families[1:]]
+            self.all.append(
+                f"{found} Errors on {new} were {error / max(errors[0], 1e-12):,.1f} times as "
+                "large, so it gets intervals of its own"
+                + (f", as does one {listed(more, 'or')}." if more else ".")
+                + _resolution(tier.scores.n_units, units)
+            )
+
+
+def _resolution(n_units: int, units: str) -> str:
+    if n_units >= min_calibration_size(alpha=0.05):
+        return f" They resolve a chance down to 1 in {n_units + 1:,}."
+    return (
+        f" There is no guarantee: {n_units} {units} are too few for a conformal 90% interval, so "
+        "its ends rest on an assumed shape of the errors."
+    )
