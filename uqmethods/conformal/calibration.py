@@ -72,14 +72,9 @@ class Calibration(State):
                 found.append(own.threshold(self.ranked(side, one_each, category), where))
             else:
                 rows = self._in(category)
-                scores, weights = self._scores(side)[rows], (shift[0] / self._sizes)[rows]
+                scores, weights = self._scores(side)[rows], shift[0][rows]
                 found.append(own.thresholds_under_shift(scores, weights, shift[1]))
         return [found[0], found[-1]]
-
-    @cached_property
-    def _sizes(self) -> Indices:
-        """The number of rows in each row's unit."""
-        return np.bincount(self.units)[self.units]
 
     def _scores(self, side: int | None) -> Floats:
         return self.scores if side is None else self.side_scores[side]

@@ -85,6 +85,17 @@ class Covariance:
             total -= 2 * (own * (block @ others)).sum(dim=0)
         return self.signal * total
 
+    def length_products(self, a: Tensor) -> Tensor:
+        """dA a for the logarithm of each length scale, as the columns of a matrix."""
+        points, d = self.points, self.points.shape[1]
+        moments = a[:, None] * torch.column_stack([points.square(), points, torch.ones_like(a)])
+        sums = torch.cat([
+            KERNELS[self.kernel].steepness(distance(points[rows], points)) @ moments
+            for rows in work_blocks(points, len(self))
+        ])
+        of_squares, of_points, of_ones = sums.split([d, d, 1], dim=1)
+        return self.signal * (of_squares - 2 * points * of_points + points.square() * of_ones)
+
 
 def work_blocks(points: Tensor, n_columns: int) -> list[slice]:
     """Blocks of the points, each to be paired with ``n_columns`` others."""

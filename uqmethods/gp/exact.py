@@ -22,6 +22,8 @@ from uqmethods.gp.search import Report, Search
 MATRICES_IN_MEMORY = 4
 # Up to about this size a step of the search costs no more than Python's own work.
 FIRST_SEARCH_ROWS = 250
+# Beyond this size it pays to measure the likelihood's curvature, in order to save steps.
+LARGE_ROWS = 500
 # A whole search, on one core.
 SECONDS_FOR_1000_ROWS = 1.6
 # SciPy's defaults, but with a gradient that is per row: a looser stop falls short of the top.
@@ -65,6 +67,8 @@ class Cholesky:
         report: Report,
     ) -> Covariance:
         start = search.reined(max(starts, key=lambda start: factorise(start, y)[2]))
+        if len(y) > LARGE_ROWS:
+            return search.maximise_large(start, y, report)
         return search.maximise(start, y, cholesky_evidence, report, **TOLERANCES)[1]
 
     def solve(self, covariance: Covariance, y: Tensor, rng: np.random.Generator) -> Solution:

@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from uqmethods.core.arrays import Floats, Indices
+from uqmethods.core.arrays import Floats, Indices, to_array
 from uqmethods.gp.covariance import JITTER, Covariance
 from uqmethods.gp.likelihood import Evidence, cholesky_evidence, factorise
 
@@ -30,6 +30,11 @@ STARTING_NOISE = 0.1
 ROUGH_TOLERANCE = 1e-5
 # L-BFGS-B remembers this many steps. More than its default costs nothing here, and saves steps.
 REMEMBERED_STEPS = 30
+# A large table's search ends at this slope, for each standard error of the hyperparameters, or
+# when a step gains about this little log likelihood.
+LEAST_SLOPE, LEAST_GAIN = 0.02, 1e-3
+# A flat direction is given this curvature, so that a first step along it is not huge.
+LEAST_CURVATURE = 0.3
 # The gradient of a length scale vanishes once it is long beside the shortest, and beside the data.
 LONGEST_RATIO, LONGEST_LENGTH = 100, 10
 # Sets of close rows, small enough to factorise quickly, and no more than are needed to judge by.
@@ -170,6 +175,47 @@ class Search:
         options["maxcor"] = REMEMBERED_STEPS
         minimize(objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         return best
+
+    def maximise_large(self, start: Covariance, y: Tensor, report_step: Report) -> Covariance:
+        """Where each step is dear, climb in coordinates in which the hill is nearly round."""
+        if not (self.n_lengths or self.free_signal or self.free_noise):
+            return start
+        first, bounds = self._pack(start)
+        values, axes = np.linalg.eigh(self._curvature(self._unpack(first, start), y))
+        root = axes / np.sqrt(values.clip(min=0) + LEAST_CURVATURE)
+        best = -math.inf, start
+
+        def objective(coordinates: Floats) -> tuple[float, Floats]:
+            nonlocal best
+            vector = first + root @ coordinates
+            inside = vector.clip(*bounds.T)
+            covariance = self._unpack(inside, start)
+            evidence = cholesky_evidence(covariance, y)
+            best = max(best, (evidence.value, covariance), key=lambda pair: pair[0])
+            report_step()
+            return -evidence.value, -(self._gradient(covariance, evidence) * (vector == inside)) @ root
+
+        options = {"maxcor": REMEMBERED_STEPS, "gtol": LEAST_SLOPE, "ftol": LEAST_GAIN / len(y)}
+        end = minimize(objective, 0 * first, jac=True, method="L-BFGS-B", options=options)
+        last = first + root @ end.x
+        if (last == last.clip(*bounds.T)).all() and np.abs(end.jac).max() < 10 * LEAST_SLOPE:
+            return best[1]
+        # These coordinates know no bounds, and stall where they meet one.
+        return self.maximise(best[1], y, cholesky_evidence, report_step, ftol=options["ftol"] / 10)[1]
+
+    def _curvature(self, covariance: Covariance, y: Tensor) -> Floats:
+        """Nearly minus the likelihood's second derivatives: (dA a)' inverse(A) (dA a) / 2."""
+        factor, a, _ = factorise(covariance, y)
+        products = []
+        if self.n_lengths:
+            each = covariance.length_products(a)
+            products.append(each if self.n_lengths > 1 else each.sum(dim=1))
+        if self.free_signal:
+            products.append(y - a * (covariance.row_noise + (0 if self.free_noise else covariance.noise)))
+        if self.free_noise:
+            products.append(covariance.noise * a)
+        white = torch.linalg.solve_triangular(factor, torch.column_stack(products), upper=False)
+        return to_array(white.T @ white / 2)
 
     def _pack(self, covariance: Covariance) -> tuple[Floats, Floats]:
         """The vector of what is free, moved inside its bounds, and those bounds."""
