@@ -40,10 +40,10 @@ define test_afresh
 endef
 
 .PHONY: pdf lab verify accept test-browser test-install test-lowest test-newest
-.PHONY: help book chapters chapter test test-gpu test-book report bench study lint types airfoil-table clean
+.PHONY: help book chapters chapter test test-gpu test-book report bench study study-surrogate lint types airfoil-table clean
 
 help: ## List the targets and settings
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
 	@printf '\nSettings, as in "make book DEVICE=cuda SEED=1":\n'
 	@printf '  %-19s %s\n' \
 		'DEVICE=cpu' 'cpu or cuda' \
@@ -119,6 +119,9 @@ bench: $(PEERS) ## Time the package beside its peers, into benchmarks/results
 study: $(ENV) ## Rerun the comparison of methods, into book/study/results; it resumes
 	OMP_NUM_THREADS=1 $(RUN) -m book.study --jobs $(JOBS) --only "$(ONLY)"
 
+study-surrogate: $(PEERS) ## Rerun the measurements of Surrogate's accuracy; it resumes
+	OMP_NUM_THREADS=1 $(RUN) -m book.study.surrogate --jobs $(JOBS) --only "$(ONLY)"
+
 lint: $(ENV) ## Check all code with ruff
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
@@ -142,7 +145,8 @@ clean: ## Remove all that the build made, except .venv
 	.venv/bin/python -m pip install -q -c requirements.txt jupyterlab
 	touch $@
 
-# The parts of this peer that are timed need nothing that is not there already.
+# The parts of UQRegressors that are timed need nothing that is not there already.
 .venv/peers-installed: .venv/installed
 	.venv/bin/python -m pip install -q --no-deps uqregressors==1.0.13
+	.venv/bin/python -m pip install -q -c requirements.txt smt==2.15.0 catboost==1.2.10
 	touch $@

@@ -31,6 +31,7 @@ parts:
   - caption: Practice
     numbered: 1
     chapters:
+      - file: book/surrogate
       - file: book/own_data
       - file: book/exchangeability
       - file: book/design

@@ -174,7 +174,7 @@ CASES = [
     versus("Deep ensemble of 20", partial(ensemble, 20), "UQRegressors", "test RMSE", 0.02, 20),
     versus("K-fold CQR", partial(k_fold_cqr), "UQRegressors", "interval score", 0.1, 12),
     versus(
-        "ExactGP on concrete", partial(exact_gp), "scikit-learn", "minus log likelihood", 0.01, 3
+        "ExactGP on concrete", partial(exact_gp), "scikit-learn", "minus log likelihood", 0.01, 5
     ),
     versus("CV+ intervals", partial(cv_plus), "MAPIE", "minus gap between bounds", 1e-9, 30),
     versus("10,000 refits", partial(refits), "one at a time", "interval score", 0.002, 15),

@@ -23,6 +23,7 @@ ESTIMATORS = {
     "QuantileNetwork": (uq.QuantileNetwork(), 1000),
     "SplitConformal": (uq.SplitConformal(), 1000),
     "CrossConformal": (uq.CrossConformal(), 1000),
+    "Surrogate": (uq.Surrogate(), 1000),
 }
 CQR = uq.SplitConformal(conformity_score="quantile")
 
@@ -76,6 +77,7 @@ CASES = [
     Case("large", "BBMMGP fits 20,000 rows", partial(fit, uq.BBMMGP(), 20_000)),
     Case("large", "DeepEnsemble fits 1,000,000 rows", partial(fit, uq.DeepEnsemble(), 1_000_000)),
     Case("large", "CQR fits 1,000,000 rows", partial(fit, CQR, 1_000_000)),
+    Case("large", "Surrogate fits 1,000,000 rows", partial(fit, uq.Surrogate(), 1_000_000)),
     Case("large", "CV+ predicts 100,000 rows from 100,000", partial(cv_plus_intervals, 100_000)),
     *(
         Case("growth", f"{name}: {factor * n_rows}", partial(fit, model, factor * n_rows))

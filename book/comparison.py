@@ -464,8 +464,9 @@ the noise at any size. On few rows of the airfoils it is also the most erratic.
 (guide)=
 ## A guide to choosing
 
-**Start with normalized CV+**, `CrossConformal(conformity_score="normalized")`, and pass `groups` if
-your rows come in families. Depart from it as follows.
+**Start with [`Surrogate`](surrogate.ipynb)**, which combines several of these methods. If you want a
+single one, take normalized CV+, `CrossConformal(conformity_score="normalized")`, and pass `groups`
+if your rows come in families. Depart from that as follows.
 
 | If | Use | Because |
 |---|---|---|
@@ -479,8 +480,8 @@ your rows come in families. Depart from it as follows.
 | you already have a model | `SplitConformal(model).calibrate(...)` on fresh rows | no refit |
 
 We found no case for MC dropout or the conformal ensemble, and CV-minmax only adds width. Ten data
-sets do not settle yours: [`make report`](own_data.ipynb) compares up to seven of these methods on
-it.
+sets do not settle yours: [`make report`](own_data.ipynb) compares `Surrogate` and up to seven of
+these methods on it.
 
 ## Checking and rerunning the study
 

@@ -279,7 +279,9 @@ The likelihood can have several peaks. Two bad ones explain everything as noise,
 `ExactGP` therefore searches a sample of the rows from three starts, tries all four kernels unless
 you name one, and refines the best on all rows. On a large table it first improves that start on
 small sets of close rows. An exact copy of a row looks like proof that there is no noise, so copies
-count once.
+count once. On a coarse grid or a handful of noise-free runs, the RBF kernel often has the best
+likelihood only because no run lies where it could be refuted, and it is then far too sure of itself
+between the runs. There `ExactGP` predicts with an equal mixture of it and the Matérn 5/2 kernel.
 
 ## When the prior is right
 

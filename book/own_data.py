@@ -20,13 +20,13 @@ make report DATA=runs.csv TARGET=cl GROUP=section NEW=candidates.csv
 ```
 
 It writes three files to `reports/runs-cl`: `report.html`, a page that needs no other file and no
-network; `model.uq`, the fitted model; and `predictions.csv`. A thousand rows take about a minute on
+network; `model.uq`, the fitted model; and `predictions.csv`. A thousand rows take a few minutes on
 two cores.
 
 | Setting | Meaning |
 |---|---|
 | `DATA`, `TARGET` | the file, and the column to predict |
-| `GROUP` | the column that labels related rows, such as the sweeps of one airfoil. Without it, intervals for a new airfoil are [too narrow](exchangeability.ipynb) |
+| `GROUP` | the column that labels related rows, such as the sweeps of one airfoil. Without it, only families that show in the inputs are found, and intervals for others are [too narrow](exchangeability.ipynb) |
 | `FEATURES` | the input columns, as in `FEATURES="angle,Mach number"`; by default, all the others |
 | `ALPHA` | the rate of misses, 0.1 by default |
 | `NEW` | a file of inputs to predict; without it, `predictions.csv` holds each row's held-out prediction |
@@ -105,7 +105,7 @@ folder.mkdir(parents=True)
 level = f"{100 * (1 - alpha):g}%"
 say(
     f"{Path(data).name} has {len(y):,} rows,",
-    "taken to be independent. If they come in families, name the column that labels those."
+    "with no groups. If they come in families, name the column that labels those."
     if groups is None
     else f"in {groups.nunique():,} groups by {groups.name}.",
     *runs.notes,
@@ -228,6 +228,8 @@ loaded = uqmethods.load(folder / "model.uq")
 assert np.array_equal(loaded.predict(X[:100]), model.predict(X[:100]))
 
 # %% tags=["hide-input", "report"]
+if hasattr(model, "notes_"):
+    say(*model.notes_)
 names = [
     f"{y.name} {part}" for part in ("predicted", f"lower {level}", f"upper {level}")
 ]

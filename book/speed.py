@@ -86,7 +86,7 @@ r"""
 # %% tags=["hide-input"]
 ours, peer = section(cpu, "peers"), section(cpu, "peers", "peer")
 ratios = (peer["seconds"] / ours["seconds"]).sort_values()
-fig, ax = plt.subplots(figsize=(7.2, 3))
+fig, ax = plt.subplots(figsize=(7.2, 3.6))
 labels = [f"{work} ({ours['peer'][work]})" for work in ratios.index]
 bars = ax.barh(labels, ratios - 1, left=1, color=COLOURS["plus"], height=0.6)
 ax.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], padding=3)
@@ -117,7 +117,8 @@ other. `make bench` takes about 20 minutes, and downloads concrete and power.
 | Deep ensembles | Fit members of 2 × 64 units to 927 rows of concrete, on three splits: 100 epochs, batches of 32, a learning rate of 0.01, no early stopping or weight decay. | The members are one set of stacked weights, and a step is about 30 tensor operations for all of them. |
 | K-fold CQR | Fit ten quantile networks of that size, one for each fold. | The folds are members of one batch. |
 | 10,000 refits | Fit the small networks of the [CQR chapter](cqr.ipynb). One at a time, 100 are timed and the time is scaled up. | The same. |
-| ExactGP | Learn an RBF kernel with a length scale for each input, on concrete. The peer has one start; ours also pays for its search of small samples. | The gradient needs no $n \times n \times d$ array, and the start comes from small sets of rows. |
+| ExactGP | Learn an RBF kernel with a length scale for each input, on concrete. The peer has one start; ours also pays for its search of small samples. | The gradient needs no $n \times n \times d$ array, the start comes from small sets of rows, and the last search knows the likelihood's curvature. |
+| Surrogate | Fit with the defaults, calibration included. On concrete the peer is ten fits of CatBoost, as CV+ would need; on 80 runs of the borehole function it is one fit of SMT's kriging. | The folds' networks train as one batch, and so do their Gaussian processes. |
 | CV+ intervals | Predict 10,000 intervals from 10,000 rows, around ridge regression. | Bisection replaces sorting every row's proposals. |
 | BBMM | Learn that kernel on the 8,611 training rows of power, and predict 957 means and sds. The peer takes 50 Adam steps at a rate of 0.1, in float32, with default settings. | A better start, and a stronger preconditioner. |
 
@@ -201,6 +202,22 @@ table(
 r"""
 Most of that is the cost of a call, so pass many rows at once where you can. `BBMMGP` rebuilds its
 kernel matrix and preconditioner for every call that needs a variance, and does not suit such loops.
+{numref}`tab-speed-calls` has the other calls that a design loop or a script makes.
+"""
+
+# %% tags=["hide-input"]
+table(
+    (1000 * section(cpu, "calls")[["seconds"]]).set_axis(["milliseconds"], axis=1),
+    "speed-calls",
+    """Further calls, with default settings. Single intervals are from a fit to concrete, the 100,000
+    from a fit to 1,000 rows, and the standard deviations from an RBF process on 3,000 rows, after a
+    first call has built BBMMGP's cache.""",
+    {"milliseconds": ",.1f"},
+)
+
+# %% [markdown]
+r"""
+Loading a model imports PyTorch and scikit-learn, which takes nearly all of a new process's time.
 
 ## How hard the trainer works the processor
 

@@ -58,6 +58,18 @@ def test_importing_and_first_use_print_nothing():
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b""
 
 
+def test_nothing_is_imported_before_it_is_used():
+    script = f"""
+import sys, uqmethods
+assert not {{"numpy", "torch", "sklearn"}} & sys.modules.keys()
+uqmethods.load({str(ROOT / "tests/saved/format-1/ExactGP.uq")!r}).predict([[0, 0, 1]])
+unused = "bs4 gpytorch linear_operator matplotlib.pyplot pooch python_calamine uqmethods.report"
+assert not (found := set(unused.split()) & sys.modules.keys()), found
+assert all(getattr(uqmethods, name).__name__ == name for name in uqmethods.__all__)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_type_checker_knows_arrays_from_tensors(tmp_path):
     api = pytest.importorskip("mypy.api")
     (tmp_path / "user.py").write_text("""

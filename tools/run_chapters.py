@@ -129,6 +129,7 @@ def this_python(jobs: int) -> Iterator[None]:
         write_kernel_spec(Path(jupyter, "kernels", KERNEL))
         os.environ["JUPYTER_PATH"] = jupyter
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // jobs)))
+        os.environ["TQDM_DISABLE"] = "1"  # A progress bar does not belong on a page.
         yield
 
 

@@ -1,25 +1,29 @@
 """Prediction intervals for regression. Every model is a scikit-learn estimator."""
 
-from uqmethods.conformal.categories import Categories
-from uqmethods.conformal.cross import CrossConformal
-from uqmethods.conformal.distribution import ConformalDistribution
-from uqmethods.conformal.multioutput import MultiOutput
-from uqmethods.conformal.ranks import conformal_rank, conformal_threshold, min_calibration_size
-from uqmethods.conformal.split import SplitConformal
-from uqmethods.core.predictions import Interval, Variance
-from uqmethods.core.warnings import DataWarning
-from uqmethods.gp.bbmm import BBMMGP
-from uqmethods.gp.conjugate import ConvergenceError
-from uqmethods.gp.exact import ExactGP
-from uqmethods.io.cells import TableError
-from uqmethods.io.runs import Runs, read_runs
-from uqmethods.io.saving import load, save
-from uqmethods.neural.dropout import MCDropout
-from uqmethods.neural.ensemble import DeepEnsemble, MeanEnsemble
-from uqmethods.neural.quantile import QuantileNetwork
-from uqmethods.report.compare import compare
-from uqmethods.report.comparison import Comparison
-from uqmethods.surrogate.estimator import Surrogate
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from uqmethods.conformal.categories import Categories
+    from uqmethods.conformal.cross import CrossConformal
+    from uqmethods.conformal.distribution import ConformalDistribution
+    from uqmethods.conformal.multioutput import MultiOutput
+    from uqmethods.conformal.ranks import conformal_rank, conformal_threshold, min_calibration_size
+    from uqmethods.conformal.split import SplitConformal
+    from uqmethods.core.predictions import Interval, Variance
+    from uqmethods.core.warnings import DataWarning
+    from uqmethods.gp.bbmm import BBMMGP
+    from uqmethods.gp.conjugate import ConvergenceError
+    from uqmethods.gp.exact import ExactGP
+    from uqmethods.io.cells import TableError
+    from uqmethods.io.runs import Runs, read_runs
+    from uqmethods.io.saving import load, save
+    from uqmethods.neural.dropout import MCDropout
+    from uqmethods.neural.ensemble import DeepEnsemble, MeanEnsemble
+    from uqmethods.neural.quantile import QuantileNetwork
+    from uqmethods.report.compare import compare
+    from uqmethods.report.comparison import Comparison
+    from uqmethods.surrogate.estimator import Surrogate
 
 __all__ = [
     "BBMMGP",
@@ -49,3 +53,46 @@ __all__ = [
     "read_runs",
     "save",
 ]
+
+# Each name is imported when it is first used, since PyTorch alone takes a second to load.
+_HOMES = {
+    "BBMMGP": "gp.bbmm",
+    "Categories": "conformal.categories",
+    "Comparison": "report.comparison",
+    "ConformalDistribution": "conformal.distribution",
+    "ConvergenceError": "gp.conjugate",
+    "CrossConformal": "conformal.cross",
+    "DataWarning": "core.warnings",
+    "DeepEnsemble": "neural.ensemble",
+    "ExactGP": "gp.exact",
+    "Interval": "core.predictions",
+    "MCDropout": "neural.dropout",
+    "MeanEnsemble": "neural.ensemble",
+    "MultiOutput": "conformal.multioutput",
+    "QuantileNetwork": "neural.quantile",
+    "Runs": "io.runs",
+    "SplitConformal": "conformal.split",
+    "Surrogate": "surrogate.estimator",
+    "TableError": "io.cells",
+    "Variance": "core.predictions",
+    "compare": "report.compare",
+    "conformal_rank": "conformal.ranks",
+    "conformal_threshold": "conformal.ranks",
+    "load": "io.saving",
+    "min_calibration_size": "conformal.ranks",
+    "read_runs": "io.runs",
+    "save": "io.saving",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in ("datasets", "metrics", "plots"):
+            return import_module(f"uqmethods.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'uqmethods' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"uqmethods.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from tests import tables
+from book.study import tables
 from uqmethods import CrossConformal, DataWarning, DeepEnsemble, SplitConformal, compare, metrics
 from uqmethods.report.candidates import default_estimators
 

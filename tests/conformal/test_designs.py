@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 import uqmethods as uq
-from tests import tables
+from book.study import tables
 from uqmethods import metrics
 from uqmethods.core import progress
 from uqmethods.core.design import Design

@@ -9,7 +9,7 @@ from scipy.optimize import approx_fprime
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
-from tests import tables
+from book.study import tables
 from uqmethods import BBMMGP, ExactGP, metrics
 from uqmethods.gp.covariance import Covariance
 from uqmethods.gp.kernels import KERNELS

@@ -9,7 +9,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from tests import tables
+from book.study import tables
 from uqmethods import Surrogate, metrics
 from uqmethods.conformal.distribution import ConformalDistribution, Part, SignedScores
 from uqmethods.surrogate.target import TargetScale

@@ -6,7 +6,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from tests import tables
+from book.study import tables
 from uqmethods import MultiOutput, Surrogate
 
 pytestmark = pytest.mark.usefixtures("quick_surrogate")

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests import tables
+from book.study import tables
 from uqmethods import DataWarning, ExactGP, Surrogate, metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore:No guarantee")
@@ -131,18 +131,7 @@ def test_many_failed_runs_and_a_bad_input(rng):
     assert metrics.rmse(y_new, model.predict(X_new)) < 0.15 and width(model, X_new) < 0.6
 
 
-def stall(rng):
-    X = rng.uniform(size=(600, 2))
-    y = np.where(X[:, 0] < 0.92, 2 * X[:, 0], 0.5) + 0.01 * rng.normal(size=600)
-    return X[:100], y[:100], X[100:], y[100:]
-
-
-def heavy_tail(rng):
-    X, y, X_new, y_new = tables.clean(rng, 200, noise=0)
-    return X, y + 0.1 * rng.standard_t(2, 200), X_new, y_new + 0.1 * rng.standard_t(2, 500)
-
-
-@pytest.mark.parametrize("make", [stall, heavy_tail])
+@pytest.mark.parametrize("make", [tables.stall, tables.heavy_tail])
 def test_real_extremes_still_calibrate(make):
     assert np.mean([covered(*trial) for trial in trials(make, 3)]) > 0.85
 

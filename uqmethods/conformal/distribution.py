@@ -33,12 +33,22 @@ UNITS_FOR_A_SIDE = min_calibration_size(alpha=0.05)
 ROUNDING = 16 * np.finfo(float).eps
 
 
+def _few_groups_factor(n_groups: int) -> float:
+    """How much wider Student's 90% prediction interval is than that of a known normal."""
+    widening = special.stdtrit(max(LEAST_FREEDOM, n_groups - 1), 0.95) / special.ndtri(0.95)
+    return float(widening * np.sqrt(1 + 1 / n_groups))
+
+
 class Side:
     """The upper half of the distribution. The lower half is that of the negated scores."""
 
     def __init__(self, scores: Floats, units: Indices, folds: Indices) -> None:
         n_units = len(np.unique(units))
+        self.freedom = min(max(LEAST_FREEDOM, n_units - 1), MOST_FREEDOM)
         if n_units < UNITS_FOR_A_SIDE:
+            if n_units < len(units):
+                # Counting so few groups would put the bound at the very worst of all their rows.
+                scores, units = _few_groups_factor(n_units) * scores, np.arange(len(units))
             scores, units, folds = (
                 np.r_[scores, -scores],
                 np.r_[units, -1 - units],
@@ -46,7 +56,6 @@ class Side:
             )
         self.ranked = RankedScores(scores, units, folds)
         self.resolution = 1 / (self.ranked.n_groups + 1)
-        self.freedom = min(max(LEAST_FREEDOM, n_units - 1), MOST_FREEDOM)
         self.tail_start = -special.stdtrit(self.freedom, self.resolution)
         self.tail_width = float(np.sqrt(np.mean(scores**2))) or np.finfo(float).eps
 
@@ -144,6 +153,7 @@ class ConformalDistribution:
         return Interval(self.ppf((1 - confidence) / 2), self.isf((1 - confidence) / 2))
 
     def median(self) -> Floats:
+        """The value that y is as likely to exceed as not."""
         return self.ppf(0.5)
 
     def ppf(self, q: ArrayLike) -> Floats:

@@ -16,12 +16,12 @@ def source_of(name: str) -> tuple[str, str]:
     return row["url"], row["sha256"]
 
 
-def fetch(name: str) -> Path:
+def fetch(name: str, source: tuple[str, str] | None = None) -> Path:
     """The path of a checked copy. It is downloaded if the cache lacks one."""
     # In a notebook, importing pooch warns about progress bars. Only a download should pay that.
     import pooch
 
-    url, sha256 = source_of(name)
+    url, sha256 = source or source_of(name)
     folder = Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("uqmethods")).expanduser()
     try:
         return Path(pooch.retrieve(url, f"sha256:{sha256}", fname=name, path=folder))

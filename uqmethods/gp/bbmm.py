@@ -1,7 +1,9 @@
 """The Gaussian process by black-box matrix-matrix (BBMM) inference."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -39,6 +41,9 @@ CPU_MEMORY = 1e9
 VARIANCE_TOLERANCE = 0.005
 # The same where X requires a gradient, which errs by about the square root of this.
 GRADIENT_TOLERANCE = 1e-10
+# From this many new rows, their solves start in a subspace of the kernel's leading columns. Its
+# rank is this share of the training rows, at most `MOST_RANK`.
+ROWS_FOR_SUBSPACE, SUBSPACE_SHARE = 200, 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +52,11 @@ class IterativeSolution(Solution):
     neighbours: Indices
     n_iter: int
     residual: float
+
+    @cached_property
+    def subspaces(self) -> dict[torch.device, tuple[Tensor, Tensor]]:
+        """Built by the first large request for variances on a device, and never saved."""
+        return {}
 
 
 @dataclass
@@ -140,6 +150,11 @@ class ConjugateGradients:
         tolerance = GRADIENT_TOLERANCE if X.requires_grad else VARIANCE_TOLERANCE
         least_error = VARIANCE_TOLERANCE * JITTER * covariance.signal
 
+        has_subspace = X.shape[-2] >= ROWS_FOR_SUBSPACE
+        if has_subspace and X.device not in solution.subspaces:
+            rank = min(math.ceil(SUBSPACE_SHARE * len(covariance)), MOST_RANK)
+            solution.subspaces[X.device] = system.subspace(rank)
+
         def explain(with_gradient: Tensor) -> tuple[Tensor, Tensor]:
             cross = with_gradient[0].detach()
 
@@ -150,7 +165,12 @@ class ConjugateGradients:
                 error = (residuals.square() / covariance.diagonal[:, None]).sum(dim=0)
                 return (error / (tolerance * variance).clamp(min=least_error)).sqrt()
 
-            solutions, residuals = system.solve(cross, excess)
+            start = None
+            if has_subspace:
+                basis, products = solution.subspaces[X.device]
+                coordinates = basis.T @ cross
+                start = basis @ coordinates, cross.addmm(products, coordinates, alpha=-1)
+            solutions, residuals = system.solve(cross, excess, start)
             # The last term is zero, and gives the product its gradient, 2 v' dk.
             return solutions[None], cross + residuals + 2 * (with_gradient - cross)
 
@@ -164,6 +184,9 @@ class BBMMGP(GaussianProcess):
     residual, column by column: a standard deviation is never too small, and at most 0.3% too
     large. A solve that falls short raises :class:`~uqmethods.ConvergenceError`. A learned noise
     variance is at least 1e-8 of the signal's.
+
+    The first request for 200 or more standard deviations builds a cache, of up to 2,000 numbers
+    for each training row. Where the function is smooth beside its noise, it saves every iteration.
 
     Parameters
     ----------

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from types import ModuleType
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from uqmethods.gp.covariance import Covariance, work_blocks
 from uqmethods.gp.likelihood import Evidence, log_likelihood
-from uqmethods.gp.preconditioner import Pattern, Preconditioner
+from uqmethods.gp.preconditioner import Pattern, Preconditioner, pivots_of
 
 # The quadrature converges twice as fast as the solve, so later steps would not change it.
 MAX_LANCZOS_STEPS = 100
@@ -41,10 +41,32 @@ class System:
     def __init__(
         self, covariance: Covariance, pattern: Pattern, max_iter: int, memory: float
     ) -> None:
-        self.covariance, self.max_iter = covariance, max_iter
-        self.preconditioner = Preconditioner(covariance, pattern)
-        self.matrix = covariance.matrix() if 8 * len(covariance) ** 2 <= memory else None
-        self.n_products = 0
+        self.covariance, self.pattern = covariance, pattern
+        self.max_iter, self.memory, self.n_products = max_iter, memory, 0
+
+    @cached_property
+    def preconditioner(self) -> Preconditioner:
+        return Preconditioner(self.covariance, self.pattern)
+
+    @cached_property
+    def matrix(self) -> Tensor | None:
+        return self.covariance.matrix() if 8 * len(self.covariance) ** 2 <= self.memory else None
+
+    def subspace(self, rank: int) -> tuple[Tensor, Tensor]:
+        """A basis R for the kernel's leading columns with R' A R = I, and A R.
+
+        R R' k is then the best solution within their span, and needs no product with A.
+        """
+        points = self.covariance.points
+        columns = self.covariance.between(points, points[pivots_of(self.covariance, rank)])
+        basis = torch.linalg.qr(columns).Q
+        products = self.multiply(basis)
+        small = torch.linalg.cholesky(basis.T @ products).T
+        basis, products = (
+            torch.linalg.solve_triangular(small, part, upper=True, left=False)
+            for part in (basis, products)
+        )
+        return basis, products
 
     def multiply(self, vectors: Tensor) -> Tensor:
         self.n_products += 1
@@ -90,13 +112,17 @@ class System:
             )
 
     def solve(
-        self, rhs: Tensor, excess: Callable[[Tensor, Tensor], Tensor]
+        self,
+        rhs: Tensor,
+        excess: Callable[[Tensor, Tensor], Tensor],
+        start: tuple[Tensor, Tensor] | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Return solutions and true residuals, once ``excess`` is at most one in every column.
 
         ``excess(solutions, residuals)`` is the factor by which each residual must still shrink.
+        ``start`` holds first solutions with their residuals, and is updated in place.
         """
-        solutions, residuals = torch.zeros_like(rhs), rhs.clone()
+        solutions, residuals = start or (torch.zeros_like(rhs), rhs.clone())
         last = self.n_products + self.max_iter
         while not (done := (factors := excess(solutions, residuals)) <= 1).all():
             if self.n_products >= last or not factors.isfinite().all():

@@ -89,10 +89,12 @@ class Covariance:
         """dA a for the logarithm of each length scale, as the columns of a matrix."""
         points, d = self.points, self.points.shape[1]
         moments = a[:, None] * torch.column_stack([points.square(), points, torch.ones_like(a)])
-        sums = torch.cat([
-            KERNELS[self.kernel].steepness(distance(points[rows], points)) @ moments
-            for rows in work_blocks(points, len(self))
-        ])
+        sums = torch.cat(
+            [
+                KERNELS[self.kernel].steepness(distance(points[rows], points)) @ moments
+                for rows in work_blocks(points, len(self))
+            ]
+        )
         of_squares, of_points, of_ones = sums.split([d, d, 1], dim=1)
         return self.signal * (of_squares - 2 * points * of_points + points.square() * of_ones)
 

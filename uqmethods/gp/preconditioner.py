@@ -29,11 +29,11 @@ class Pattern(NamedTuple):
     @classmethod
     def of(cls, covariance: Covariance, rank: int) -> Self:
         return cls(
-            _pivots(covariance, rank), _neighbours(covariance.points, min(N_NEIGHBOURS, rank))
+            pivots_of(covariance, rank), _neighbours(covariance.points, min(N_NEIGHBOURS, rank))
         )
 
 
-def _pivots(covariance: Covariance, rank: int) -> Tensor:
+def pivots_of(covariance: Covariance, rank: int) -> Tensor:
     """Pivoted Cholesky: each pivot is the row that the earlier ones explain least."""
     points = covariance.points
     unexplained = points.new_full((len(points),), covariance.signal)

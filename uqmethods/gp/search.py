@@ -193,7 +193,9 @@ class Search:
             evidence = cholesky_evidence(covariance, y)
             best = max(best, (evidence.value, covariance), key=lambda pair: pair[0])
             report_step()
-            return -evidence.value, -(self._gradient(covariance, evidence) * (vector == inside)) @ root
+            return -evidence.value, -(
+                self._gradient(covariance, evidence) * (vector == inside)
+            ) @ root
 
         options = {"maxcor": REMEMBERED_STEPS, "gtol": LEAST_SLOPE, "ftol": LEAST_GAIN / len(y)}
         end = minimize(objective, 0 * first, jac=True, method="L-BFGS-B", options=options)
@@ -201,7 +203,9 @@ class Search:
         if (last == last.clip(*bounds.T)).all() and np.abs(end.jac).max() < 10 * LEAST_SLOPE:
             return best[1]
         # These coordinates know no bounds, and stall where they meet one.
-        return self.maximise(best[1], y, cholesky_evidence, report_step, ftol=options["ftol"] / 10)[1]
+        return self.maximise(best[1], y, cholesky_evidence, report_step, ftol=options["ftol"] / 10)[
+            1
+        ]
 
     def _curvature(self, covariance: Covariance, y: Tensor) -> Floats:
         """Nearly minus the likelihood's second derivatives: (dA a)' inverse(A) (dA a) / 2."""
@@ -211,7 +215,9 @@ class Search:
             each = covariance.length_products(a)
             products.append(each if self.n_lengths > 1 else each.sum(dim=1))
         if self.free_signal:
-            products.append(y - a * (covariance.row_noise + (0 if self.free_noise else covariance.noise)))
+            products.append(
+                y - a * (covariance.row_noise + (0 if self.free_noise else covariance.noise))
+            )
         if self.free_noise:
             products.append(covariance.noise * a)
         white = torch.linalg.solve_triangular(factor, torch.column_stack(products), upper=False)

@@ -48,9 +48,10 @@ class NormalNetworks(Networks):
 
 def mixture_moments(means: Tensor, sds: Tensor) -> Tensor:
     """The mean, and the two parts of the variance, of an equal mixture (eq-mixture)."""
-    epistemic = means.var(dim=0, correction=0)
+    mean = means.mean(dim=0)
+    epistemic = (means - mean).square().mean(dim=0)
     noise = sds.square().mean(dim=0)
-    return torch.stack([means.mean(dim=0), epistemic, noise])
+    return torch.stack([mean, epistemic, noise])
 
 
 class MeanEnsemble(SpreadModel, NetworkRegressor):

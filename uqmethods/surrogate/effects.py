@@ -16,9 +16,12 @@ from uqmethods.core.arrays import Floats, Indices, like
 from uqmethods.core.design import Design
 from uqmethods.core.state import State
 
-# Fewer families cannot tell an effect from a trend. More would be too many inputs.
+# Fewer families, or levels of an input, cannot tell an effect from a trend. More would
+# be too many inputs.
 LEAST_FAMILIES, MOST_FAMILIES = 5, 60
 MOST_CANDIDATES = 2
+# Sweeps are of like length. A value far commoner than the others, such as zero, marks no family.
+MOST_IMBALANCE = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +46,16 @@ def candidate_effects(U: Floats, numeric: Indices, design: Design, codes: Indice
         families
         for families in design.planned_families
         if LEAST_FAMILIES <= len(families) <= MOST_FAMILIES
+        and max(len(design.levels[i]) // 2 for i in families.columns) >= LEAST_FAMILIES
         and np.isin(families.columns, numeric).all()  # Names have their own inputs already.
     ]
     found = []
     for families in kinds:
         inputs = numeric.searchsorted(families.columns)
-        centres = pd.DataFrame(U[:, inputs]).groupby(families.labels(codes)).mean().to_numpy()
-        if (radius := float(pdist(centres).min()) / 2) > 0:
+        by_family = pd.DataFrame(U[:, inputs]).groupby(families.labels(codes))
+        centres, sizes = by_family.mean().to_numpy(), by_family.size()
+        radius = float(pdist(centres).min()) / 2
+        if radius > 0 and sizes.max() <= MOST_IMBALANCE * sizes.median():
             found.append(Effects(inputs, centres.copy(), radius))
     # Sections are described by more columns than a sweep is, and are spaced less evenly.
     found.sort(key=lambda own: (-len(own.inputs), own.radius * len(own.centres)))

@@ -18,8 +18,6 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 20_000
 MOST_TRAINING_IN_FOLD, MOST_HELD_OUT_IN_FOLD = 100_000, 4_000
 # New families get their own calibration if the pilot errs this many times as much on them.
 LEAST_HARDNESS = 1.25
-# Kinds of family that are about as hard share a calibration, and there are at most this many.
-MOST_TRIALS = 3
 # Few families are dealt into few folds. Of many, only enough are held out to calibrate on.
 FEW_FAMILIES, FOLDS_OF_FEW = 30, 5
 ENOUGH_FAMILIES, ENOUGH_ROWS = 60, 200
@@ -77,6 +75,16 @@ def _dealt(places: Indices, rng: np.random.Generator) -> list[Fold]:
     ]
 
 
+class _Kind(NamedTuple):
+    """One way of sorting the rows into families, and how much harder a new one is to predict."""
+
+    hardness: float
+    families: Families
+    labels: Indices
+    # Each row's place in rising order, if the families are a few levels of one input.
+    levels: Indices | None
+
+
 def family_trials(
     design: Design,
     codes: Indices,
@@ -86,39 +94,42 @@ def family_trials(
     rng: np.random.Generator,
 ) -> list[Trial]:
     """One trial for each degree of novelty that matters, from the mildest to the hardest."""
-    usual = pilot.error(settings)
-    hard = []
+    usual, kinds = pilot.error(settings), []
     for families in (own for own in design.families if len(own) > 2):
-        labels = families.labels(codes)
-        hardness = pilot.error(labels) / usual if usual else 0
-        # A sample of a large table holds too few rows of a small family to show its effect.
-        is_hidden = len(pilot.rows) < 2 * len(families) and len(families.columns) > 1
-        # And the pilot's hyperparameters may know a few families by heart.
-        is_hidden |= len(families) < FEW_FAMILIES and len(families.columns) > 1
+        labels, (first, *others) = families.labels(codes), families.columns
+        hardness, is_few = pilot.error(labels) / usual if usual else 0, len(families) < FEW_FAMILIES
+        # The pilot may know a few sweeps by heart, and see too few rows of each among very many.
+        is_hidden = bool(others) and (is_few or len(pilot.rows) < 2 * len(families))
         if hardness > LEAST_HARDNESS or is_hidden:
-            hard.append((max(hardness, LEAST_HARDNESS), families, labels))
-    hard.sort(key=lambda found: -found[0])
-
-    trials: list[Trial] = []
-    step = (
-        max(LEAST_HARDNESS, (hard[0][0] / hard[-1][0]) ** (1 / (MOST_TRIALS - 0.5))) if hard else 1
-    )
-    leader = np.inf
-    for hardness, families, labels in hard:
-        if hardness < leader / step:
-            is_ordered = len(families.columns) == 1 and not is_text[families.columns[0]]
-            levels = codes[:, families.columns[0]] if is_ordered else None
-            trials.insert(0, _family_trial(labels, levels, rng))
-            leader = hardness
-        trials[0].families.append(families)
+            levels = codes[:, first] if is_few and not others and not is_text[first] else None
+            kinds.append(_Kind(max(hardness, LEAST_HARDNESS), families, labels, levels))
+    # A few levels give wide intervals, which no other kind of family should have to share.
+    teams = _alike([kind for kind in kinds if kind.levels is None])
+    teams += _alike([kind for kind in kinds if kind.levels is not None])
+    trials = [
+        _family_trial(team[0].labels, team[0].levels, rng)._replace(
+            families=[k.families for k in team]
+        )
+        for team in sorted(teams, key=lambda team: team[0].hardness)
+    ]
     if design.replicates is not None and len(design.replicates) > 1:
         folds = _enough(_folds(settings, N_FOLDS, rng), settings)
         trials.insert(0, Trial([design.replicates], settings, folds))
     return trials
 
 
+def _alike(kinds: list[_Kind]) -> list[list[_Kind]]:
+    """At most two teams. The first kind of each is its hardest, and calibrates for all."""
+    kinds = sorted(kinds, key=lambda kind: -kind.hardness)
+    if not kinds:
+        return []
+    hardest, mildest = kinds[0].hardness, kinds[-1].hardness
+    cut = min(np.sqrt(hardest * mildest), hardest / LEAST_HARDNESS)
+    teams = [k for k in kinds if k.hardness >= cut], [k for k in kinds if k.hardness < cut]
+    return [team for team in teams if team]
+
+
 def _family_trial(labels: Indices, levels: Indices | None, rng: np.random.Generator) -> Trial:
-    """``levels`` number the families in rising order, if they are the levels of one input."""
     if labels.max() + 1 >= FEW_FAMILIES:
         return Trial([], labels, _enough(_folds(labels, N_FOLDS, rng), labels))
     if levels is None:

@@ -20,7 +20,10 @@ from uqmethods.surrogate.state import Tier
 # number of units, and gone at the second.
 HANDFUL, ENOUGH_UNITS = 6, 12
 # It widens the scores by this many times the share of the units' spread that was not predicted.
-LUCK = 10.0
+# A held-out level is already further from the rest than a new one will be, and needs less.
+LUCK, LUCK_OF_LEVELS = 10.0, 3.0
+# Likewise, this share of the mean square error is enough of a floor under a new level's variance.
+FLOOR_OF_LEVELS = 0.5
 
 
 @dataclass(frozen=True)
@@ -71,27 +74,28 @@ class HeldOut:
             factors = blend.fit_factors(weights, evidence)
             if trial.has_few_units and _sizes(units).max() > 1:
                 # A few families cannot show that the models know where they err least.
-                factors[:, -1] += blend.mean_square_error(weights, evidence)
+                floor = FLOOR_OF_LEVELS if trial.is_of_levels else 1
+                factors[:, -1] += floor * blend.mean_square_error(weights, evidence)
             errors, scales = blend.errors_and_scales(weights, factors, evidence, copies.clip(min=0))
             ordinary = errors[~self.is_suspect[rows]]
-            scores = errors / scales * self._allowance_for_luck(trial.units, ordinary)
+            scores = errors / scales * self._allowance_for_luck(trial, ordinary)
             if is_main:
                 signed = SignedScores(*(part[copies >= 0] for part in (scores, units, copies)))
             else:
-                is_alone = not np.ptp(units)  # The one inner level of three.
-                signed = SignedScores(scores, rows if is_alone else units, np.zeros_like(copies))
+                signed = SignedScores(scores, units, np.zeros_like(copies))
             tiers.append(Tier(trial.families, factors, signed))
             mean_errors.append(float(np.abs(ordinary).mean()))
         return tiers, mean_errors
 
-    def _allowance_for_luck(self, units: Indices, errors: Floats) -> float:
+    def _allowance_for_luck(self, trial: Trial, errors: Floats) -> float:
         """A factor on the scores. At most, the models get no credit for telling units apart."""
+        units, luck = trial.units, LUCK_OF_LEVELS if trial.is_of_levels else LUCK
         doubt = np.clip((ENOUGH_UNITS - units.max() - 1) / (ENOUGH_UNITS - HANDFUL), 0, 1)
         means = np.bincount(units, self.z) / np.bincount(units)
         if not doubt or not errors.any() or not np.ptp(means):
             return 1.0
         share = np.sqrt(np.mean(errors**2)) / means.std(ddof=1)
-        return float(max(1, min(1 + doubt * LUCK * share, 1 / share)))
+        return float(max(1, min(1 + doubt * luck * share, 1 / share)))
 
 
 def _sizes(labels: Indices) -> Indices:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from uqmethods.conformal.ranks import min_calibration_size
+from uqmethods.conformal.distribution import UNITS_FOR_A_SIDE
 from uqmethods.core.arrays import Flags, Floats, Indices
 from uqmethods.core.design import Design
 from uqmethods.core.suspects import listed, name_rows
@@ -115,16 +115,16 @@ class Notes:
             more = [f"by {self._named(own.columns)}" for own in tier.families[1:]]
             self.all.append(
                 f"{found} Errors on {new} were {error / max(errors[0], 1e-12):,.1f} times as "
-                "large, so it gets intervals of its own"
-                + (f", as does one {listed(more, 'or')}." if more else ".")
+                "large as on a known one. It gets intervals of its own"
+                + (f", as does a new family {listed(more, 'or')}." if more else ".")
                 + _resolution(tier.scores.n_units, units)
             )
 
 
 def _resolution(n_units: int, units: str) -> str:
-    if n_units >= min_calibration_size(alpha=0.05):
+    if n_units >= UNITS_FOR_A_SIDE:
         return f" They resolve a chance down to 1 in {n_units + 1:,}."
     return (
-        f" There is no guarantee: {n_units} {units} are too few for a conformal 90% interval, so "
-        "its ends rest on an assumed shape of the errors."
+        f" There is no guarantee: a conformal 90% interval needs {UNITS_FOR_A_SIDE} held-out "
+        f"{units}, and had {n_units}, so its ends rest on an assumed shape of the errors."
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +21,9 @@ from uqmethods.surrogate.pilot import FIRST_KERNEL, LAST_STEPS, Pilot
 
 # A few rows cannot tell these kernels apart, so the blend gets both.
 SMOOTH_KERNELS = [FIRST_KERNEL, "rbf"]
-NETWORK = {"n_frequencies": 12}
+NETWORK: dict[str, Any] = {"n_frequencies": 12}
+# With more inputs, most are flags or have no effect, and their waves only cost time.
+MOST_EMBEDDED = 24
 # The main folds together have at least this many networks.
 LEAST_NETWORKS = 3
 # In a large table, a fold that must learn its own hyperparameters does so on this many rows.
@@ -111,7 +114,7 @@ class Training:
             max(1, LEAST_NETWORKS // self.n_kept),
             random_state=draw_seed(rng),
             device=str(self.search.device),
-            **NETWORK,  # type: ignore[arg-type]
+            **NETWORK | ({"n_frequencies": 0} if V.shape[1] > MOST_EMBEDDED else {}),
         )
         copies = ensemble.fit_copies(Rows(V[rows], z[rows], units[rows]) for rows, _ in self.folds)
         self._record(

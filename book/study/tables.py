@@ -78,3 +78,19 @@ def reynolds(rng, n=100):
 def skewed(rng, n=400):
     X, y, X_new, y_new = clean(rng, n)
     return X, y + 3 * (rng.random(n) < 0.1), X_new, y_new + 3 * (rng.random(500) < 0.1)
+
+
+def stall(rng, n=100):
+    X = rng.uniform(size=(n + 500, 2))
+    y = np.where(X[:, 0] < 0.92, 2 * X[:, 0], 0.5) + 0.01 * rng.normal(size=len(X))
+    return X[:n], y[:n], X[n:], y[n:]
+
+
+def heavy_tail(rng, n=200):
+    X, y, X_new, y_new = clean(rng, n, noise=0)
+    return X, y + 0.1 * rng.standard_t(2, n), X_new, y_new + 0.1 * rng.standard_t(2, 500)
+
+
+def failed_run(rng):
+    X, y, X_new, y_new = clean(rng)
+    return X, np.r_[-999, y[1:]], X_new, y_new
