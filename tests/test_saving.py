@@ -141,6 +141,7 @@ KEPT_ANSWERS = {
 
 @pytest.mark.parametrize("name", KEPT_ANSWERS)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.filterwarnings("ignore:No guarantee")
 def test_a_kept_file_gives_the_answers_of_its_release_and_can_be_saved_again(name, path):
     model = uq.load(KEPT / f"{name}.uq", check_versions=False)
     uq.save(model, path)

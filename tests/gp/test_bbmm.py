@@ -66,6 +66,19 @@ def test_a_row_does_not_depend_on_the_others_in_the_call(data):
     )
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "matern12"])
+def test_many_variances_start_from_a_cache_and_keep_their_bounds(kernel, rng, monkeypatch):
+    X, y = rng.uniform(size=(900, 2)), rng.normal(size=500)
+    fixed = {"length_scale": 0.7, "signal_variance": 1, "noise_variance": 0.01}
+    model, exact = (process(kernel, **fixed).fit(X[:500], y) for process in (BBMMGP, ExactGP))
+    first = model.predict_variance(X[500:]).epistemic
+    ratios = first / exact.predict_variance(X[500:]).epistemic
+    assert ratios.min() > 1 - 1e-6 and ratios.max() < 1.005
+    if kernel == "rbf":
+        monkeypatch.delattr(System, "multiply")
+    assert_allclose(model.predict_variance(X[500:]).epistemic, first, rtol=1e-12)
+
+
 def test_the_reported_residual_is_the_true_one(data):
     model = BBMMGP(**FIXED).fit(*data)
     y, posterior = model.state_.y_scaling.apply(data[1]), model.state_.best

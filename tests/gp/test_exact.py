@@ -189,6 +189,15 @@ def test_draws_have_the_posteriors_moments(process, data):
         model.sample(np.zeros((10**6, 3)))
 
 
+@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize("free", [{}, {"ard": False}, {"signal_variance": 2}])
+def test_the_search_of_large_tables_reaches_the_same_summit(noise, free, rng, monkeypatch):
+    X, y, *_ = tables.clean(rng, 150, noise)
+    expected = ExactGP("matern52", **free).fit(X, y).log_marginal_likelihood_
+    monkeypatch.setattr("uqmethods.gp.exact.LARGE_ROWS", 0)
+    assert ExactGP("matern52", **free).fit(X, y).log_marginal_likelihood_ > expected - 0.1
+
+
 def test_on_a_grid_it_is_an_equal_mixture_of_two_kernels(rng):
     X, y, X_new, _ = tables.grid(rng, "power law")
     model = ExactGP().fit(X, y)

@@ -83,7 +83,25 @@ def models():
     outputs = pd.DataFrame({"lift": y, "drag": y**2})
     yield "multi-cross", uq.MultiOutput(cross(DEEP, "normalized")).fit(X, outputs, GROUPS)
     yield "multi-gp", uq.MultiOutput(uq.ExactGP("rbf")).fit(X, outputs)
+    yield from later_models(X, y, cross)
     yield "unfitted", cross(DEEP, "normalized")
+
+
+def later_models(X, y, cross):
+    """Those that format 1 could not hold. Small networks keep the files small."""
+    from uqmethods.surrogate import fitting, folds, training
+
+    training.NETWORK.update(hidden_layer_sizes=(4,), epochs=100, n_frequencies=2)
+    folds.N_FOLDS = folds.MOST_FOLDS = 3
+    fitting.LEAST_WEIGHT = 0
+    sections = X.assign(a=X["a"].to_numpy()[GROUPS // 3], b=X["b"].to_numpy()[GROUPS // 3])
+    offsets = 5 * y.to_numpy()[GROUPS // 3 + 20]
+    yield "surrogate", uq.Surrogate((-9, None)).fit(X.mask(X > 2), y)
+    yield "surrogate-sweeps", uq.Surrogate().fit(sections, offsets + np.log(X["c"]))
+    fitting.FEW_SETTINGS = 0
+    yield "surrogate-local", uq.Surrogate().fit(X, np.exp(y))
+    yield "cross-replicates", cross(DEEP).fit(X.iloc[GROUPS], y)
+    yield "deep-embedded", clone(DEEP).set_params(n_frequencies=2).fit(X, y)
 
 
 def answers(model, X):

@@ -37,7 +37,11 @@ class Training:
         self.pilot, self.search = pilot, replace(pilot.search, y=z, learns_power=False)
         self.trials, self.folds = trials, [fold for trial in trials for fold in trial.folds]
         self.n_kept, self.bends = len(trials[0].folds), self.search.usual_bends[self.search.ties]
-        self.subsets = [pilot.rows[np.isin(pilot.rows, fold.training)] for fold in self.folds]
+        self.subsets = [
+            pilot.rows[~np.isin(trial.units[pilot.rows], trial.units[fold.held_out])]
+            for trial in trials
+            for fold in trial.folds
+        ]
         self.inputs = [self._tensor(self.search.U[fold.held_out]) for fold in self.folds]
         # For each member, each fold's means and standard deviations.
         self.held_out: list[list[Tensor]] = []
