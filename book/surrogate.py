@@ -151,9 +151,11 @@ since no data can say how wrong an extrapolation is.
    This is the Box–Cox transform, extended to zeros and negative values. All later steps work on that
    scale, and the answers are mapped back and kept within the target's bounds.
 3. **It sets gross errors aside.** A row is suspect if a wide gap parts its target from all the
-   others, or if the pilot misses it by five times as much as any row that remains. Suspects never
-   train a model. One or two are dropped altogether, as are codes such as -999. If there are more,
-   they may be a real tail, and they stay in the calibration.
+   others, or if the pilot misses it by five times as much as any row that remains. Suspects that
+   lie together, as the rows beyond a stall do, are cleared. The rest never train a model.
+   One or two are dropped altogether, as are codes such as -999. If there are more,
+   they may be a real tail, and they stay in the calibration. The surroundings of a
+   dropped row that might be real are outside the domain.
 4. **It fits several models in folds.** There are Gaussian processes that also learn a monotone warp
    of each input, and [networks](deep_ensembles.ipynb). Beyond 200 settings of the inputs there is
    also kriging from the 32 nearest rows, which sees detail that a process on a sample cannot. The
@@ -165,7 +167,7 @@ since no data can say how wrong an extrapolation is.
 
 A held-out row tells the truth only if it is as new to the model as your query will be. That fails
 for replicates, sweeps and grids, where each row has near twins in training. `Surrogate` therefore
-looks for *families*: rows that agree in some of the inputs. It holds out whole families in further
+looks for *families*: rows that agree in some of the inputs, exactly or to within a small scatter. It holds out whole families in further
 folds, and a query from a new family is calibrated on those, while a query from a known family keeps
 its tight interval. If your families cannot be seen in the inputs, such as the days of a test, pass
 them as `groups`; every interval is then for a new group.

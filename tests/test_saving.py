@@ -4,6 +4,7 @@ import zipfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -116,6 +117,12 @@ def test_predictions_are_identical_afterwards(model, path):
     assert os.listdir(path.parent) == [path.name]
     with zipfile.ZipFile(path) as archive:
         assert b"uqmethods." not in archive.read("schema.json")
+
+
+def test_loading_does_not_wander_through_a_module():
+    module = ModuleType("library")
+    module.someone_elses = DEEP
+    assert not list(format2.our_parts(SimpleNamespace(namespace=module)))
 
 
 def test_every_estimator_has_a_kept_file():

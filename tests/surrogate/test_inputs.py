@@ -29,6 +29,7 @@ def runs(rng):
         lambda X: X.assign(count=pd.to_timedelta(X["count"], "h")),
         lambda X: X.assign(count=pd.to_datetime(X["count"], unit="D", utc=True)),
         lambda X: X.to_numpy(),
+        lambda X: X.to_dict("list"),
         lambda X: X.to_numpy().tolist(),
         lambda X: torch.tensor(X.to_numpy(float)),
     ],
@@ -59,6 +60,11 @@ def test_a_category_of_numbers_is_a_set_of_names(runs):
 def test_damage_is_named(spoil, cause, runs):
     with pytest.raises(ValueError, match=cause):
         Surrogate().fit(spoil(runs[0]), runs[1])
+
+
+def test_a_target_in_another_order_is_refused(runs):
+    with pytest.raises(ValueError, match="different orders"):
+        Surrogate().fit(runs[0], pd.Series(runs[1]).sort_values())
 
 
 @pytest.mark.parametrize("bounds", [(1, 0), 5, (0,), ("a", 1), (np.nan, 1)])

@@ -136,6 +136,37 @@ def test_real_extremes_still_calibrate(make):
     assert np.mean([covered(*trial) for trial in trials(make, 3)]) > 0.85
 
 
+@pytest.mark.parametrize(
+    "truth",
+    [
+        lambda X: 100 * np.maximum(X[:, 0] + X[:, 1] - 1.65, 0),
+        lambda X: X[:, 1] + 20 * (X[:, 0] > 0.95),
+    ],
+)
+def test_a_rare_regime_is_not_taken_for_errors(truth):
+    for seed in range(3):
+        X = np.random.default_rng(seed).uniform(size=(100, 2))
+        model, corner = Surrogate().fit(X, truth(X)), np.array([[0.98, 0.98]])
+        is_seen = model.predict_interval(corner).upper > truth(corner) / 2
+        assert is_seen or not model.in_domain(corner)
+
+
+def test_sections_whose_shape_was_measured():
+    def make(rng):
+        X, y, X_new, y_new, *_ = tables.sweeps(rng, 12, 14, 3)
+        return X + [0.02, 0.02, 0.02, 0] * rng.normal(size=X.shape), y, X_new, y_new
+
+    found = list(trials(make, 3))
+    assert np.mean([covered(*trial) for trial in found]) > 0.85
+
+
+def test_three_stress_levels_say_something_between_them(rng):
+    stress = np.repeat([200.0, 250, 300], 10)[:, None]
+    model = Surrogate().fit(stress, np.exp(16 - stress[:, 0] / 50 + 0.2 * rng.normal(size=30)))
+    (lower,), (upper,) = model.predict_interval([[225]])
+    assert lower < np.exp(11.5) < upper < 10 * lower
+
+
 def test_many_inputs_of_which_few_matter(rng):
     X, y, X_new, y_new = tables.clean(rng, 150, d=120)
     ours, theirs = (

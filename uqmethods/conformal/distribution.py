@@ -33,12 +33,6 @@ UNITS_FOR_A_SIDE = min_calibration_size(alpha=0.05)
 ROUNDING = 16 * np.finfo(float).eps
 
 
-def _few_groups_factor(n_groups: int) -> float:
-    """How much wider Student's 90% prediction interval is than that of a known normal."""
-    widening = special.stdtrit(max(LEAST_FREEDOM, n_groups - 1), 0.95) / special.ndtri(0.95)
-    return float(widening * np.sqrt(1 + 1 / n_groups))
-
-
 class Side:
     """The upper half of the distribution. The lower half is that of the negated scores."""
 
@@ -46,9 +40,8 @@ class Side:
         n_units = len(np.unique(units))
         self.freedom = min(max(LEAST_FREEDOM, n_units - 1), MOST_FREEDOM)
         if n_units < UNITS_FOR_A_SIDE:
-            if n_units < len(units):
-                # Counting so few groups would put the bound at the very worst of all their rows.
-                scores, units = _few_groups_factor(n_units) * scores, np.arange(len(units))
+            # Counting so few groups would put the bound at the very worst of all their rows.
+            units = np.arange(len(units))
             scores, units, folds = (
                 np.r_[scores, -scores],
                 np.r_[units, -1 - units],
@@ -189,9 +182,8 @@ class ConformalDistribution:
         if is_unresolved.any():
             least = np.broadcast_to(self.resolution, is_unresolved.shape)[is_unresolved].max()
             warnings.warn(
-                f"No guarantee: {1 / least - 1:.0f} held-out rows or families cannot resolve a "
-                f"chance below 1 in {1 / least:.0f} on one side. This result assumes the shape "
-                "of the tail.",
+                "No guarantee: too few rows or families were held out to resolve a chance below "
+                f"1 in {1 / least:.0f} on one side. This result assumes the shape of the tail.",
                 stacklevel=3,
             )
 

@@ -63,7 +63,10 @@ def check_vector(values: Any, name: str, *, allow_infinite: bool = False) -> Flo
     if vector.shape[1:] not in ((), (1,)):
         raise ValueError(f"{name} must have shape (n,) or (n, 1); got {vector.shape}.")
     if np.isnan(vector).any():
-        raise ValueError(f"{name} contains NaN.")
+        raise ValueError(
+            f"{name} contains NaN, first in row {np.isnan(vector).argmax()} of "
+            f"{len(vector)}, counting from 0. Leave such rows out."
+        )
     if not allow_infinite and np.isinf(vector).any():
         raise ValueError(f"{name} contains infinity.")
     return vector.ravel()
@@ -88,6 +91,11 @@ def check_vectors(**named: ArrayLike) -> list[Floats]:
 def check_target(y: Any) -> Floats:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if tuple(getattr(y, "shape", ()))[1:] not in ((), (1,)):
+        raise ValueError(
+            f"y should be a 1d array; got shape {tuple(y.shape)}. For several targets, wrap the "
+            "model in MultiOutput."
+        )
     return check_vector(column_or_1d(to_array(y), warn=True), "y")
 
 

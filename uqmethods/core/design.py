@@ -4,7 +4,7 @@ All of these give a held-out row near twins in training, which the user's next p
 """
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from uqmethods.core.arrays import Flags, Floats, Indices, to_array
+from uqmethods.core.clusters import Clusters, find_clusters
 from uqmethods.core.state import State
 
 # With no more distinct values than this share of the rows, repeats are by design.
@@ -59,22 +60,36 @@ class Design(State):
     families: list[Families]
     # The settings of all inputs, if the rows are mostly replicates of them.
     replicates: Families | None
+    # In their columns, the clusters stand in for the levels.
+    clusters: Clusters | None = None
 
     @classmethod
-    def of(cls, values: Floats, finds_families: bool = True) -> Self:
-        n_rows, levels = len(values), [_levels(column) for column in values.T]
-        bare = cls(n_rows, levels, [], None)
-        if not finds_families or not any(map(len, levels)):
-            return bare
-        codes = bare.codes(values)
-        varied = [i for i, ends in enumerate(levels) if len(ends) > 2]
-        is_complete = all(len(ends) for ends in levels)
-        settings = _families(codes, list(range(len(levels)))) if is_complete else None
+    def of(cls, values: Floats, finds_families: bool = True, finds_clusters: bool = False) -> Self:
+        """The search for clusters takes some hundredths of a second."""
+        n_rows = len(values)
+        design = cls(n_rows, [_levels(column) for column in values.T], [], None)
+        if finds_clusters:
+            n_distinct = np.array([len(np.unique(column)) for column in values.T])
+            measured = np.flatnonzero(n_distinct > MOST_DISTINCT * n_rows).tolist()
+            design = replace(design, clusters=find_clusters(values, measured))
+        if not finds_families or not design.n_levels.any():
+            return design
+        codes, is_complete = design.codes(values, are_own=True), bool(design.n_levels.all())
+        settings = _families(codes, list(range(codes.shape[1]))) if is_complete else None
         if settings is not None and len(settings) > MOST_DISTINCT * n_rows:
             settings = None
-        found = _distinct_families(codes, varied, is_complete)
+        found = _distinct_families(codes, np.flatnonzero(design.n_levels > 1).tolist(), is_complete)
         most = min(n_rows // 2, n_rows if settings is None else len(settings) - 1)
-        return cls(n_rows, levels, [own for own in found if len(own) <= most], settings)
+        families = [own for own in found if len(own) <= most]
+        return replace(design, families=families, replicates=settings)
+
+    @cached_property
+    def n_levels(self) -> Indices:
+        """For each column; zero if it is continuous."""
+        counts = np.array([len(ends) // 2 for ends in self.levels], dtype=np.intp)
+        if self.clusters is not None:
+            counts[self.clusters.columns] = len(self.clusters.centres)
+        return counts
 
     @property
     def planned_families(self) -> list[Families]:
@@ -84,7 +99,7 @@ class Design(State):
 
     @cached_property
     def constant_columns(self) -> list[int]:
-        return [i for i, ends in enumerate(self.levels) if len(ends) == 2]
+        return np.flatnonzero(self.n_levels == 1).tolist()
 
     def changed_constants(self, values: Floats) -> list[int]:
         """The columns that had one value, and here have another."""
@@ -94,21 +109,23 @@ class Design(State):
             if (self.levels[i].searchsorted(without_blanks(values[:, i])) != 1).any()
         ]
 
-    def codes(self, values: Floats) -> Indices:
+    def codes(self, values: Floats, are_own: bool = False) -> Indices:
         """The number of each cell's level, or -1 where it is on none."""
         codes = np.full(values.shape, -1, dtype=np.intp)
         for i, ends in enumerate(self.levels):
             if len(ends):
                 places = ends.searchsorted(values[:, i])
                 codes[:, i] = np.where(places % 2, places // 2, -1)
+        if self.clusters is not None:
+            codes[:, self.clusters.columns] = self.clusters.labels(values, are_own)[:, None]
         return codes
 
     def settings(self, values: Floats) -> Indices:
         """Number the rows in order of appearance. Those with the same inputs share a number."""
-        continuous = [i for i, ends in enumerate(self.levels) if not len(ends)]
+        continuous = np.flatnonzero(self.n_levels == 0).tolist()
         if continuous and np.diff(np.sort(values[:, continuous[0]])).all():
             return np.arange(len(values))
-        codes = self.codes(values)
+        codes = self.codes(values, are_own=True)
         for i in continuous:
             codes[:, i] = pd.factorize(values[:, i])[0]
         return pd.factorize(_keys(codes))[0]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import MISSING, fields
 from inspect import Parameter, signature
 from numbers import Integral, Real
-from types import UnionType
+from types import FunctionType, ModuleType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -24,6 +24,7 @@ from uqmethods.conformal.multioutput import MultiOutput, Outputs
 from uqmethods.conformal.split import Split, SplitConformal
 from uqmethods.conformal.wrapper import Calibrated
 from uqmethods.core.arrays import Flags, Floats, Indices
+from uqmethods.core.clusters import Clusters
 from uqmethods.core.design import Design, Families
 from uqmethods.core.encoding import InputScaling, Scaling
 from uqmethods.core.estimator import Regressor
@@ -53,6 +54,7 @@ CLASSES: dict[str, type] = {
     "Calibration": Calibration,
     "Categories": Categories,
     "CholeskySolution": CholeskySolution,
+    "Clusters": Clusters,
     "Columns": Columns,
     "CrossConformal": CrossConformal,
     "DeepEnsemble": DeepEnsemble,
@@ -96,7 +98,8 @@ NUMBERS = {float: Real, int: Integral, bool: bool | np.bool_}
 def our_parts(model: Any, seen: set[int] | None = None) -> Iterator[Regressor | State]:
     """Our estimators and states, however deep in other objects: the innermost first."""
     seen = set() if seen is None else seen
-    if id(model) in seen or isinstance(model, type):
+    # Through a module or a function, the walk would reach every object in the process.
+    if id(model) in seen or isinstance(model, type | ModuleType | FunctionType):
         return
     seen.add(id(model))
     if isinstance(model, np.ndarray):

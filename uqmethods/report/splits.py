@@ -46,14 +46,19 @@ def family_splits(
     X: Any, values: Floats, is_number: Flags, rng: np.random.Generator
 ) -> Iterator[tuple[str, Split]]:
     """Splits that hold out whole families, each with the name of what is then new."""
-    design = Design.of(values)
+    design = Design.of(values, finds_clusters=True)
     kinds = design.planned_families
-    if design.replicates is not None and len(design.replicates) < LEAST_SETTINGS:
+    # The usual folds part replicates that are too few to spare, or that scatter.
+    is_measured = design.clusters is not None
+    if design.replicates is not None and (len(design.replicates) < LEAST_SETTINGS or is_measured):
         kinds = [design.replicates, *kinds]
     kinds = [own for own in kinds if len(own) > 2 and is_number[own.columns].any()]
     # Several columns that move together mark a sweep. After those, coarse levels are the hardest.
     kinds.sort(key=lambda own: (len(own.columns) == 1 or len(own) > len(values) / 5, len(own)))
-    codes, names = design.codes(values), list(getattr(X, "columns", range(values.shape[1])))
+    codes, names = (
+        design.codes(values, are_own=True),
+        list(getattr(X, "columns", range(values.shape[1]))),
+    )
     for families in kinds[:MOST_KINDS]:
         folds = shuffled_folds(min(N_FOLDS, len(families)), families.labels(codes), True, rng)
         name = "column " + listed([repr(names[i]) for i in families.columns])

@@ -19,6 +19,8 @@ FREEDOM = 5.0
 # The target has a standard deviation of one. Smaller errors than this are rounding.
 LEAST_ERROR = 1e-12
 TOLERANCE, MAX_STEPS = 1e-3, 60
+# The places of two of the variance terms.
+DISCORD, CONSTANT = -2, -1
 
 
 class Evidence(NamedTuple):

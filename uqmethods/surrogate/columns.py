@@ -1,5 +1,6 @@
 """From a table with text, booleans and blanks to numbers between 0 and 1."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -24,6 +25,13 @@ MOST_NUMBERS_AS_NAMES = 12
 def as_frame(X: Any) -> pd.DataFrame:
     if isinstance(X, pd.DataFrame):
         frame = X
+    elif isinstance(X, Mapping):
+        frame = pd.DataFrame({name: np.atleast_1d(cells) for name, cells in X.items()})
+    elif isinstance(X, pd.Series):
+        raise ValueError(
+            "X must be a table of rows and columns, and is a Series. Use X.to_frame() for one "
+            "input, or X.to_frame().T for one row."
+        )
     elif sparse.issparse(X):
         raise TypeError("Sparse inputs are not supported. Convert them with X.toarray().")
     elif hasattr(X, "columns"):

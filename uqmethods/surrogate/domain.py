@@ -43,6 +43,8 @@ class Domain(State):
     points: Floats
     views: list[Indices]
     radii: Floats
+    # Suspect rows. What is nearer to one of them than to any of the points is outside too.
+    doubts: Floats
 
     @classmethod
     def of(
@@ -61,7 +63,7 @@ class Domain(State):
         points, labels = V[sample], [own[sample] for own in held_out]
         views = [np.arange(V.shape[1]), *_hollow_pairs(points, labels, rng)]
         radii = np.array([_radius(points[:, view], labels) for view in views])
-        return cls(low, high, points, views, radii)
+        return cls(low, high, points, views, radii, doubts=V[:0].copy())
 
     def is_consistent(self) -> bool:
         return same_shape(self.low, self.high, self.points[0]) and len(self.views) == len(
@@ -86,6 +88,10 @@ class Domain(State):
                 distances = (V[rows.tolist()][:, view.tolist()] - nearest).norm(dim=1)
                 places = torch.as_tensor(rows, device=V.device)
                 excess = excess.scatter_reduce(0, places, distances - radius, "amax")
+        if len(self.doubts):
+            to_point = (V - like(self.points[self._trees[0].query(values)[1]], V)).norm(dim=1)
+            to_doubt = (V[:, None] - like(self.doubts, V)).norm(dim=2).amin(dim=1)
+            excess = excess.maximum(to_point - to_doubt)
         return excess
 
 

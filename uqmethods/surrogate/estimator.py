@@ -95,6 +95,11 @@ class Surrogate(Regressor):
             raise ValueError("groups must leave at least two rows outside the largest group.")
         if isinstance(y, pd.Series) and not isinstance(X, pd.DataFrame):
             frame = frame.set_axis(y.index)
+        elif isinstance(y, pd.Series) and _is_reordered(frame.index, y.index):
+            raise ValueError(
+                "X and y have the same row labels in different orders. Pass y.loc[X.index] to "
+                "match them by label, or y.to_numpy() to match them by position."
+            )
         with progress(self.verbose, "step") as report_step:
             fit = Fit(frame, target, make_generator(self.random_state))
             state = fit.run(codes, bounds, device, report_step)
@@ -137,7 +142,7 @@ class Surrogate(Regressor):
         """False for each row that is unlike the training rows. Its interval is only a guess.
 
         A row is outside if it is further from the training rows than they are from each other,
-        or has a name, a blank or a third value in a column that had none.
+        lies beside a suspect row, or has a name, a blank or a third value that its column lacked.
         """
         blocks = self._values(X, warns=False).detach().split(BLOCK_ROWS)
         return np.concatenate([to_array(self.state_.excess(block)) == 0 for block in blocks])
@@ -157,3 +162,7 @@ class Surrogate(Regressor):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+
+def _is_reordered(first: pd.Index, second: pd.Index) -> bool:
+    return not first.equals(second) and set(first) == set(second)

@@ -20,16 +20,18 @@ from uqmethods.surrogate.folds import Trial, family_trials, main_trial
 from uqmethods.surrogate.held_out import HeldOut
 from uqmethods.surrogate.notes import Notes
 from uqmethods.surrogate.pilot import Pilot
+from uqmethods.surrogate.screening import in_units, screen
 from uqmethods.surrogate.state import Fitted
-from uqmethods.surrogate.target import Bounds, TargetScale, bounds_of, unit_of
+from uqmethods.surrogate.target import Bounds, TargetScale, bounds_of
 from uqmethods.surrogate.training import Training
 
 # Up to this many settings, each fold learns its own hyperparameters: shared ones would flatter it.
 FEW_SETTINGS = 200
 # The most rows that a Gaussian process is given, if each fold has its own and if not.
 ROWS_OF_OWN_PROCESS, ROWS_OF_SHARED_PROCESS = 300, 1500
-# Families get effects of their own if that gains this much log likelihood.
-LEAST_EVIDENCE = 2.0
+# Families get effects of their own if that gains this much log likelihood. Separate specimens
+# usually do differ, so they get theirs unless it loses as much.
+LEAST_EVIDENCE = 3.0
 # Networks add nothing where a process of few rows errs by less than this share of y's spread.
 SMALL_ERROR = 0.01
 # More suspects than this may be a real tail, so they stay in the calibration.
@@ -52,8 +54,10 @@ class Fit:
         self.bends = np.array([evening_bend(column) for column in self.U.T])
         self.notes.inputs(values, self.encoding, self.bends)
         cells = without_blanks(values)
-        self.design = Design.of(cells)
-        self.codes, self.settings = self.design.codes(cells), self.design.settings(cells)
+        self.design = Design.of(cells, finds_clusters=True)
+        self.codes = self.design.codes(cells, are_own=True)
+        self.settings = self.design.settings(cells)
+        self.notes.numbered_families(values, self.design)
         self.is_small = bool(self.settings.max() < FEW_SETTINGS)
 
     def run(
@@ -67,14 +71,14 @@ class Fit:
         is_suspect = self._gross_errors(bounds)
         rows = self._pilot_rows(trials[0], is_suspect)
         search, effects = self._search(rows, is_suspect, device, report_step)
-        pilot = self._pilot(search, rows, is_suspect)
+        pilot, is_suspect = screen(search, y, rows, is_suspect, self.is_small)
         is_doubtful = is_suspect & ~is_code(y)
         is_dismissed = is_suspect & (~is_doubtful | (is_doubtful.sum() <= MOST_DISMISSED))
         self.notes.suspect_targets(y, is_suspect, is_dismissed)
 
         target = TargetScale.of(y[~is_suspect], pilot.power, bounds_of(y[~is_dismissed], bounds))
         z = to_array(target.forward(to_tensor(np.where(is_dismissed, np.median(y), y))))
-        self.notes.target(target, bounds)
+        self.notes.target(target, bounds, is_constant=not np.ptp(z))
 
         if groups is None:
             trials += family_trials(design, self.codes, self.columns.is_text, settings, pilot, rng)
@@ -87,10 +91,13 @@ class Fit:
         members, held_out = members.only(is_kept.tolist()), held_out.only(is_kept)
         weights = held_out.weights()
         tiers, errors = held_out.tiers(weights)
-        self.notes.blend(members.names, weights.mean(axis=0))
+        self.notes.blend(members.names, weights.mean(axis=0), errors[0], z[~is_suspect])
         self.notes.calibration(tiers, errors, design, len(weights), groups is not None)
 
-        inputs, domain = (self.columns, self.encoding, effects, design), self._domain(trials[0])
+        inputs, domain = (
+            (self.columns, self.encoding, effects, design),
+            self._domain(trials[0], is_suspect),
+        )
         return Fitted(*inputs, target, members, weights, tiers, domain, self.notes.all)
 
     def _gross_errors(self, bounds: Bounds) -> Flags:
@@ -117,11 +124,11 @@ class Fit:
         self, rows: Indices, is_suspect: Flags, device: torch.device, report_step: Report
     ) -> tuple[WarpedSearch, Effects | None]:
         """The rows as the processes see them: with effects of families, if those explain more."""
-        ties, y = self.encoding.ties, np.where(is_suspect, 0, self.y) / unit_of(self.y[~is_suspect])
+        ties, y = self.encoding.ties, in_units(self.y, is_suspect)
         bends = self.bends[np.unique(ties, return_index=True)[1]]
         best = plain = WarpedSearch(self.U, y, ties, bends, device, report_step, learns_power=True)
         candidates = candidate_effects(self.U, self.encoding.numeric, self.design, self.codes)
-        chosen, least = None, Pilot.of(plain, rows).misfit - LEAST_EVIDENCE if candidates else 0
+        chosen, least = None, Pilot.of(plain, rows).misfit if candidates else 0
         for effects in candidates:
             search = replace(
                 plain,
@@ -129,25 +136,19 @@ class Fit:
                 ties=np.r_[ties, np.full(len(effects.centres), len(bends))],
                 usual_bends=np.r_[bends, 0],
             )
-            if (misfit := Pilot.of(search, rows).misfit) < least:
+            handicap = -LEAST_EVIDENCE if effects.are_of_specimens else LEAST_EVIDENCE
+            if (misfit := Pilot.of(search, rows).misfit + handicap) < least:
                 best, chosen, least = search, effects, misfit
         if chosen is not None:
             self.notes.effects(self.encoding.numeric[chosen.inputs])
         return best, chosen
 
-    def _pilot(self, search: WarpedSearch, rows: Indices, is_suspect: Flags) -> Pilot:
-        """A pilot that has seen no isolated row. Any that it finds are added to the suspects."""
-        judge = pilot = Pilot.of(search, rows, chooses_kernel=not self.is_small)
-        # One error can bend the hyperparameters of a few rows until it hides behind them.
-        if self.is_small and len(doubtful := pilot.doubtful_rows()):
-            judge = replace(Pilot.of(search, rows[~np.isin(rows, doubtful)]), rows=rows)
-        if not len(isolated := judge.isolated_rows()):
-            return pilot
-        is_suspect[isolated] = True
-        return Pilot.of(search, rows[~is_suspect[rows]], chooses_kernel=not self.is_small)
-
-    def _domain(self, main: Trial) -> Domain:
+    def _domain(self, main: Trial, is_suspect: Flags) -> Domain:
         V = to_array(bent(to_tensor(self.U), to_tensor(self.bends)))
         families = [own.labels(self.codes) for own in self.design.families if len(own) > 2]
         levels = self.codes[:, self.encoding.numeric]
-        return Domain.of(V, levels, [self.settings, main.units, *families], self.rng)
+        held_out = [labels[~is_suspect] for labels in (self.settings, main.units, *families)]
+        domain = Domain.of(V[~is_suspect], levels[~is_suspect], held_out, self.rng)
+        # A lone suspect may be the only sign of a cliff, so nothing can be said beside it.
+        doubts = V[is_suspect & ~is_code(self.y)]
+        return replace(domain, doubts=doubts) if len(doubts) <= MOST_DISMISSED else domain

@@ -113,8 +113,12 @@ def family_trials(
         for team in sorted(teams, key=lambda team: team[0].hardness)
     ]
     if design.replicates is not None and len(design.replicates) > 1:
-        folds = _enough(_folds(settings, N_FOLDS, rng), settings)
-        trials.insert(0, Trial([design.replicates], settings, folds))
+        (first, *others), n_settings = np.flatnonzero(design.n_levels > 1), len(design.replicates)
+        if not others and not is_text[first] and 2 < n_settings < FEW_FAMILIES:
+            trial = _family_trial(settings, codes[:, first], rng)
+        else:
+            trial = Trial([], settings, _enough(_folds(settings, N_FOLDS, rng), settings))
+        trials.insert(0, trial._replace(families=[design.replicates]))
     return trials
 
 

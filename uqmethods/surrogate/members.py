@@ -41,7 +41,7 @@ class Members(State):
     @property
     def names(self) -> list[str]:
         kernels = [own.processes[0].best.kernel for own in self.processes]
-        names = [f"a Gaussian process ({kernel})" for kernel in kernels]
+        names = [f"a Gaussian process with the {kernel} kernel" for kernel in kernels]
         return names + ["local kriging"] * len(self.local) + ["networks"] * bool(self.networks)
 
     @cached_property

@@ -15,6 +15,8 @@ from uqmethods.surrogate.target import Bounds, TargetScale
 
 # A power this near to 1 is no transform worth a word, and one this near to 0 is a logarithm.
 NEAR = 0.15
+LEAST_NUMBERED = 4
+USELESS = 0.9
 
 
 class Notes:
@@ -43,7 +45,7 @@ class Notes:
         sentences = {
             "Each name in {} is a category of its own.": is_text & is_used,
             "The text in {} differs on most rows, like a label, and was ignored.": is_label,
-            "There is only one value in {}, so any other is outside the domain.": is_constant,
+            "Nothing varies in {}, so any other value is outside the domain.": is_constant,
             "Blanks in {} were filled with the median, and flagged to the models.": (
                 np.isnan(values).any(axis=0) & is_used
             ),
@@ -57,10 +59,10 @@ class Notes:
 
     def suspect_targets(self, y: Floats, is_suspect: Flags, is_dismissed: Flags) -> None:
         for applies, action in (
-            (is_dismissed, "It was left out. If it is real, the intervals do not allow for it."),
+            (is_dismissed, "Each such row was left out. If it is real, no interval allows for it."),
             (
                 is_suspect & ~is_dismissed,
-                "The models were fitted without these rows, but the intervals allow for them.",
+                "No model was fitted to such rows, but they do calibrate.",
             ),
         ):
             if applies.any():
@@ -70,7 +72,10 @@ class Notes:
                     f"other rows suggest. {action}"
                 )
 
-    def target(self, target: TargetScale, given: Bounds) -> None:
+    def target(self, target: TargetScale, given: Bounds, is_constant: bool) -> None:
+        if is_constant:
+            self.all.append("The target is constant, so every answer is that value.")
+            return
         if abs(target.power - 1) > NEAR:
             is_log = abs(target.power) < NEAR
             scale = "a nearly logarithmic scale" if is_log else f"the power {target.power:.2f}"
@@ -87,9 +92,24 @@ class Notes:
             "explains. The models learned it for each such family, and leave it out for a new one."
         )
 
-    def blend(self, names: list[str], weights: Floats) -> None:
-        shares = [f"{name}, {weight:.0%}" for name, weight in zip(names, weights, strict=True)]
-        self.all.append(f"The prediction comes from {'; and '.join(shares)}.")
+    def numbered_families(self, values: Floats, design: Design) -> None:
+        for families in (own for own in design.planned_families if len(own.columns) > 1):
+            for column in families.columns[~self.columns.is_text[families.columns]]:
+                levels = np.unique(values[:, column])
+                if len(levels) == len(families) > LEAST_NUMBERED and (np.diff(levels) == 1).all():
+                    self.all.append(
+                        f"The values of {self._named([column])} count the families of rows. If "
+                        "they are only labels, take that column out of X: it spoils new families."
+                    )
+
+    def blend(self, names: list[str], weights: Floats, error: float, z: Floats) -> None:
+        shares = [f"{name} ({weight:.0%})" for name, weight in zip(names, weights, strict=True)]
+        sentence = f"The prediction comes from {listed(shares)}."
+        if np.ptp(z):
+            share = error / np.abs(z - z.mean()).mean()
+            sentence += f" On held-out rows, its mean error was {100 * share:.3g}% of a constant's."
+            sentence += " So the inputs explain little or nothing." * bool(share > USELESS)
+        self.all.append(sentence)
 
     def calibration(
         self, tiers: list[Tier], errors: list[float], design: Design, n_folds: int, grouped: bool
@@ -115,8 +135,8 @@ class Notes:
             more = [f"by {self._named(own.columns)}" for own in tier.families[1:]]
             self.all.append(
                 f"{found} Errors on {new} were {error / max(errors[0], 1e-12):,.1f} times as "
-                "large as on a known one. It gets intervals of its own"
-                + (f", as does a new family {listed(more, 'or')}." if more else ".")
+                "large as on a known one. A new one gets intervals of its own"
+                + (f", as does one {listed(more, 'or')}." if more else ".")
                 + _resolution(tier.scores.n_units, units)
             )
 
@@ -125,6 +145,6 @@ def _resolution(n_units: int, units: str) -> str:
     if n_units >= UNITS_FOR_A_SIDE:
         return f" They resolve a chance down to 1 in {n_units + 1:,}."
     return (
-        f" There is no guarantee: a conformal 90% interval needs {UNITS_FOR_A_SIDE} held-out "
-        f"{units}, and had {n_units}, so its ends rest on an assumed shape of the errors."
+        f" There is no guarantee: a conformal 90% interval needs {UNITS_FOR_A_SIDE} {units} to be "
+        f"held out, and only {n_units} could be. Its ends rest on an assumed shape of the errors."
     )

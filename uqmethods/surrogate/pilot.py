@@ -94,6 +94,13 @@ class Pilot:
         spread = np.abs(targets - targets.mean()).mean()
         return float(np.abs(np.concatenate(errors)).mean() / spread) if spread else 0.0
 
+    def surprise(self, rows: Indices) -> float:
+        """These rows' errors when each is held out alone, over those when all are."""
+        (inverse, weights), held = self._solved, np.flatnonzero(np.isin(self.rows, rows))
+        together = np.linalg.solve(inverse[np.ix_(held, held)], weights[held])
+        alone = weights[held] / inverse[held, held]
+        return float(np.median(np.abs(alone) / (np.abs(together) + np.finfo(float).tiny)))
+
     def doubtful_rows(self) -> Indices:
         """Those that err widely, here or under hyperparameters that could not bend to them."""
         rigid = first_guess(self.search.usual_bends, self.power, *RIGID)

@@ -30,6 +30,7 @@ class Tier(State):
     families: list[Families]
     factors: Floats
     scores: SignedScores
+    ceiling: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,7 @@ class Fitted(State):
     @cached_property
     def _has_no_between(self) -> Flags:
         """Names, and columns of one or two values, say nothing of any other value."""
-        return self.columns.is_text | [0 < len(ends) <= 4 for ends in self.design.levels]
+        return self.columns.is_text | np.isin(self.design.n_levels, (1, 2))
 
     @cached_property
     def _had_no_blank(self) -> Indices:
@@ -98,7 +99,8 @@ class Fitted(State):
             scale = scale_of(like(tier.factors, U), weights, own)
             if i > 0:  # Other folds made these scores, so they go with the mean (eq-cv-mean).
                 centre, scale = centre.mean(dim=0, keepdim=True), scale.mean(dim=0, keepdim=True)
-            parts.append(Part(first_row + rows, centre, scale.hypot(unknown[places]), tier.scores))
+            scale = scale.clamp(max=tier.ceiling).hypot(unknown[places])
+            parts.append(Part(first_row + rows, centre, scale, tier.scores))
         return parts
 
     def distribution(self, values: Tensor) -> ConformalDistribution:

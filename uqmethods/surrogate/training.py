@@ -118,8 +118,10 @@ class Training:
             max(1, LEAST_NETWORKS // self.n_kept),
             random_state=draw_seed(rng),
             device=str(self.search.device),
-            **NETWORK | ({"n_frequencies": 0} if V.shape[1] > MOST_EMBEDDED else {}),
+            **NETWORK,
         )
+        if V.shape[1] > MOST_EMBEDDED:
+            ensemble.set_params(n_frequencies=0)
         copies = ensemble.fit_copies(Rows(V[rows], z[rows], units[rows]) for rows, _ in self.folds)
         self._record(
             copy.state_.point_and_sd(self._tensor(V[fold.held_out]))
