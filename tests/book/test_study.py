@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from book.study import __main__ as command
-from book.study import data, plan, store
+from book.study import data, plan, store, surrogate
 
 RUN = {"run": "r1", "commit": "1e10000"}
 TASKS = [plan.Task("sets", "airfoil", 0, "CQR", split) for split in range(3)]
@@ -19,6 +19,12 @@ def test_every_planned_fit_is_stored_with_its_run():
     assert not set(plan.tasks()) - stored
     assert scores["run"].isin(runs["run"]).all()
     assert runs.notna().all(axis=None) and not runs["commit"].str.contains("dirty").any()
+
+
+def test_every_measurement_of_surrogate_is_stored_from_a_commit():
+    stored = store.read("surrogate")
+    assert set(surrogate.tasks()) == set(stored[surrogate.KEYS].itertuples(index=False, name=None))
+    assert not stored["commit"].str.contains("dirty").any()
 
 
 def test_publishing_replaces_its_own_rows_and_keeps_the_others(tmp_path):

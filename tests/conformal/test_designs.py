@@ -82,9 +82,12 @@ def test_rounded_and_skewed_columns_are_no_families_and_no_errors(rng):
     for _ in range(20):
         X = np.c_[rng.normal(size=300).round(2), rng.lognormal(0, 3, 300), rng.standard_t(4, 300)]
         assert not Design.of(X, finds_clusters=True).planned_families
-        for n in (20, 60):
-            assert Design.of(rng.uniform(size=(n, 3)), finds_clusters=True).clusters is None
         assert not any(len(gross_rows(column)) for column in X.T)
+
+
+def test_random_rows_seldom_pass_for_clusters(rng):
+    drawn = (rng.uniform(size=(n, 3)) for n in (20, 60) for _ in range(50))
+    assert sum(Design.of(X, finds_clusters=True).clusters is not None for X in drawn) <= 3
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,8 @@ ROUNDING = 1e-6
 # A measured setting scatters about its level. Wider gaps than this share of the range part the
 # levels, which together must cover little of the range.
 LEVEL_GAP, MOST_COVERED = 0.005, 0.3
+# Beside a long tail, nearly all rows would seem to lie on one such level.
+MOST_ON_A_LEVEL = 0.7
 # A planned column has few levels: at most this many times the root of the number of rows.
 FAMILIES_FOR_ONE_ROW = 2
 # With more levelled columns than this, a table is no sweep of one of them.
@@ -136,9 +138,10 @@ def _levels(column: Floats) -> Floats:
     values, counts = np.unique(column, return_counts=True)
     span, gaps = values[-1] - values[0], np.diff(values)
     first, last = _runs(gaps > LEVEL_GAP * span)
-    widths = values[last] - values[first]
-    is_scattered = np.median(last - first) > 0 and np.median(np.add.reduceat(counts, first)) > 2
-    if is_scattered and widths.sum() <= MOST_COVERED * span:
+    widths, sizes = values[last] - values[first], np.add.reduceat(counts, first)
+    is_scattered = np.median(last - first) > 0 and np.median(sizes) > 2
+    is_long_tail = sizes.max() > MOST_ON_A_LEVEL * len(column)
+    if is_scattered and not is_long_tail and widths.sum() <= MOST_COVERED * span:
         margin = min(np.median(widths), LEVEL_GAP * span / 2)
         return np.column_stack([values[first] - margin, values[last] + margin]).ravel()
     # Levels over many decades lie closer together than any share of their range.

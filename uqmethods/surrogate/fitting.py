@@ -94,10 +94,8 @@ class Fit:
         self.notes.blend(members.names, weights.mean(axis=0), errors[0], z[~is_suspect])
         self.notes.calibration(tiers, errors, design, len(weights), groups is not None)
 
-        inputs, domain = (
-            (self.columns, self.encoding, effects, design),
-            self._domain(trials[0], is_suspect),
-        )
+        inputs = self.columns, self.encoding, effects, design
+        domain = self._domain(trials[0], is_suspect)
         return Fitted(*inputs, target, members, weights, tiers, domain, self.notes.all)
 
     def _gross_errors(self, bounds: Bounds) -> Flags:

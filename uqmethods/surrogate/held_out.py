@@ -28,6 +28,7 @@ LUCK, LUCK_OF_LEVELS = 10.0, 3.0
 FLOOR_OF_LEVELS = 0.5
 # All that caution stops at this many ranges of the target, for a 90% interval within the domain.
 WIDEST = 1.2
+# However well new families did beside known ones, the caution applies to this share of the error.
 LEAST_IN_DOUBT = 0.2
 
 

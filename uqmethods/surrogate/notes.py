@@ -15,7 +15,9 @@ from uqmethods.surrogate.target import Bounds, TargetScale
 
 # A power this near to 1 is no transform worth a word, and one this near to 0 is a logarithm.
 NEAR = 0.15
+# Fewer whole numbers in a row are more likely a count of something than labels.
 LEAST_NUMBERED = 4
+# An error of this share of a constant's is no prediction.
 USELESS = 0.9
 
 
