@@ -198,7 +198,7 @@ models' own parameters are, but these choices are not:
   symmetric, and widens them by a rule of thumb, since so few can look easy by luck.
 
 We therefore check the coverage by simulation, in {numref}`tab-surrogate-awkward`. These results and
-the following ones are stored; `make study-surrogate` repeats them in about 20 minutes.
+the following ones are stored; `make study-surrogate` repeats them in about 12 minutes on two cores.
 """
 
 # %% tags=["hide-input"]
@@ -220,8 +220,8 @@ assert shares["coverage"].min() > 0.85
 
 # %% [markdown]
 r"""
-No kind of table is covered less often than {glue:text}`least:.0%`. Where there are few families, as
-on a coarse grid, the intervals err on the wide side, often by a large factor: a level can only be
+No kind of table is covered less often than {glue:text}`least:.0%` on average, though a single table
+with few rows or families can fall far below that. On a coarse grid, the intervals err on the wide side, often by a large factor: a level can only be
 tested by removing it, which doubles the gap that the model must bridge.
 
 ## How tight the intervals are

@@ -20,13 +20,11 @@ from uqmethods.gp.covariance import JITTER, Covariance
 from uqmethods.gp.estimator import GaussianProcess
 from uqmethods.gp.likelihood import Evidence
 from uqmethods.gp.posterior import Explainer, Posterior, Solution
-from uqmethods.gp.preconditioner import Pattern, Preconditioner
+from uqmethods.gp.preconditioner import Pattern, by_rough_likelihood
 from uqmethods.gp.search import Report, Search
 
 # The first search factorises a sample of the rows: half of them, up to this many.
 FIRST_SEARCH_ROWS = 500
-# Pivots that are enough to rank the starts, though not to judge the likelihood.
-SCREENING_RANK = 100
 # Pivots pay for themselves up to the first number. A large table repays more, up to the second.
 USUAL_RANK, MOST_RANK = 200, 1000
 # The search ends when a step gains less log likelihood than this for each row.
@@ -107,12 +105,7 @@ class ConjugateGradients:
         report: Report,
     ) -> Covariance:
         rank = self._rank(len(y))
-
-        def rough_likelihood(start: Covariance) -> float:
-            pattern = Pattern.of(start, min(rank, SCREENING_RANK))
-            return Preconditioner(start, pattern).log_likelihood(y)
-
-        start = search.reined(max(starts, key=rough_likelihood))
+        start = search.reined(by_rough_likelihood(starts, y, rank)[0])
         # With probes and pattern held fixed, the estimate is a smooth function to maximise.
         probes, pattern = self._probes(y, rng), Pattern.of(start, rank)
 

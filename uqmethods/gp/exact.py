@@ -16,6 +16,7 @@ from uqmethods.gp.covariance import JITTER, Covariance
 from uqmethods.gp.estimator import GaussianProcess
 from uqmethods.gp.likelihood import cholesky_evidence, factorise
 from uqmethods.gp.posterior import Explainer, Posterior, Solution, padded
+from uqmethods.gp.preconditioner import by_rough_likelihood
 from uqmethods.gp.search import Report, Search
 
 # A, its factor, its inverse, and LAPACK's working copy.
@@ -24,6 +25,8 @@ MATRICES_IN_MEMORY = 4
 FIRST_SEARCH_ROWS = 250
 # Beyond this size it pays to measure the likelihood's curvature, in order to save steps.
 LARGE_ROWS = 500
+# Beyond this size, only the starts that look best are worth a factorisation each.
+SCREENED_ROWS, N_FINALISTS = 2000, 2
 # A whole search, on one core.
 SECONDS_FOR_1000_ROWS = 1.6
 # SciPy's defaults, but with a gradient that is per row: a looser stop falls short of the top.
@@ -66,6 +69,8 @@ class Cholesky:
         rng: np.random.Generator,
         report: Report,
     ) -> Covariance:
+        if len(y) > SCREENED_ROWS:
+            starts = by_rough_likelihood(starts, y)[:N_FINALISTS]
         start = search.reined(max(starts, key=lambda start: factorise(start, y)[2]))
         if len(y) > LARGE_ROWS:
             return search.maximise_large(start, y, report)

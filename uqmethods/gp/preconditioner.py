@@ -18,6 +18,8 @@ from uqmethods.gp.likelihood import log_likelihood
 
 # Each row costs the cube of this to set up, and more neighbours save few iterations.
 N_NEIGHBOURS = 20
+# Pivots that are enough to rank starts, though not to judge the likelihood.
+SCREENING_RANK = 100
 
 
 class Pattern(NamedTuple):
@@ -113,6 +115,18 @@ class Preconditioner:
 
     def root_transposed(self, vectors: Tensor) -> Tensor:
         return self.sparse_transposed @ self._shrink(vectors)
+
+
+def by_rough_likelihood(
+    starts: list[Covariance], y: Tensor, most_pivots: int = SCREENING_RANK
+) -> list[Covariance]:
+    """The starts from the best down, with P in place of A."""
+
+    def rough_likelihood(start: Covariance) -> float:
+        pattern = Pattern.of(start, min(most_pivots, SCREENING_RANK))
+        return Preconditioner(start, pattern).log_likelihood(y)
+
+    return sorted(starts, key=rough_likelihood, reverse=True)
 
 
 def _sparse_rows(covariance: Covariance, low_rank: Tensor, neighbours: Tensor) -> Tensor:

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 from scipy.spatial import KDTree
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from uqmethods.core.arrays import Floats, Indices, to_array
@@ -32,7 +33,7 @@ ROUGH_TOLERANCE = 1e-5
 REMEMBERED_STEPS = 30
 # A large table's search ends at this slope, for each standard error of the hyperparameters, or
 # when a step gains about this little log likelihood.
-LEAST_SLOPE, LEAST_GAIN = 0.02, 1e-3
+LEAST_SLOPE, LEAST_GAIN = 0.05, 1e-3
 # A flat direction is given this curvature, so that a first step along it is not huge.
 LEAST_CURVATURE = 0.3
 # The gradient of a length scale vanishes once it is long beside the shortest, and beside the data.
@@ -44,6 +45,19 @@ MANY_NEIGHBOURHOODS, MAX_REGROUPINGS, SETTLED = 5, 4, 0.8
 
 Report: TypeAlias = Callable[[], object]
 Climb: TypeAlias = Callable[..., tuple[float, Covariance]]
+
+
+@cache
+def _scipys_blas() -> ThreadpoolController:
+    return ThreadpoolController().select(prefix="libscipy_openblas")
+
+
+def _descend(objective: Any, start: Floats, bounds: Floats | None, options: Any) -> OptimizeResult:
+    # Between the optimiser's tiny products, its idle threads spin and starve those of PyTorch.
+    with _scipys_blas().limit(limits=1):
+        return minimize(
+            objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
 
 
 def _neighbourhoods(covariance: Covariance) -> list[Tensor]:
@@ -173,7 +187,7 @@ class Search:
             return evidence_of(start, y).value, start
         first, bounds = self._pack(start)
         options["maxcor"] = REMEMBERED_STEPS
-        minimize(objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        _descend(objective, first, bounds, options)
         return best
 
     def maximise_large(self, start: Covariance, y: Tensor, report_step: Report) -> Covariance:
@@ -198,9 +212,9 @@ class Search:
             ) @ root
 
         options = {"maxcor": REMEMBERED_STEPS, "gtol": LEAST_SLOPE, "ftol": LEAST_GAIN / len(y)}
-        end = minimize(objective, 0 * first, jac=True, method="L-BFGS-B", options=options)
+        end = _descend(objective, 0 * first, None, options)
         last = first + root @ end.x
-        if (last == last.clip(*bounds.T)).all() and np.abs(end.jac).max() < 10 * LEAST_SLOPE:
+        if (last == last.clip(*bounds.T)).all() and np.abs(end.jac).max() < 4 * LEAST_SLOPE:
             return best[1]
         # These coordinates know no bounds, and stall where they meet one.
         return self.maximise(best[1], y, cholesky_evidence, report_step, ftol=options["ftol"] / 10)[
