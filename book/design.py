@@ -22,13 +22,21 @@ device = "cpu"
 seed = 0
 
 # %% tags=["hide-input"]
+import warnings
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import torch
 from scipy import optimize, stats
 
-from uqmethods import DeepEnsemble, MultiOutput, SplitConformal, metrics
+from uqmethods import (
+    DataWarning,
+    DeepEnsemble,
+    MultiOutput,
+    SplitConformal,
+    metrics,
+)
 from uqmethods.book import COLOURS, figure, record, start, table
 from uqmethods.datasets import AIRFOIL_INPUTS, load_airfoil, split_sections
 
@@ -370,7 +378,9 @@ for model, used, at_random in zip(models[1::2], taken[1::2], fresh, strict=True)
     ]
     for trials, held in zip(found.values(), requests, strict=True):
         conformal = SplitConformal(model).calibrate(X[held], y[held])
-        bounds = conformal.predict_interval(X_test)
+        # The package notices that the optimiser's rows lack most angles, and would warn.
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            bounds = conformal.predict_interval(X_test)
         trials.append(
             (metrics.coverage(y_test, *bounds), metrics.mean_width(*bounds))
         )

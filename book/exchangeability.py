@@ -22,6 +22,8 @@ device = "cpu"
 seed = 0
 
 # %% tags=["hide-input"]
+import warnings
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -30,6 +32,7 @@ from scipy import stats
 
 from uqmethods import (
     Categories,
+    DataWarning,
     MeanEnsemble,
     SplitConformal,
     conformal_rank,
@@ -83,7 +86,9 @@ for _ in range(12):
     for name, groups in [("by row", None), ("by section", known["section"])]:
         model = SplitConformal(network, calibration_size=0.4, random_state=rng)
         model.fit(known[AIRFOIL_INPUTS], known["cl"], groups=groups)
-        bounds = model.predict_interval(new[AIRFOIL_INPUTS])
+        # With no groups, the package warns of the very mistake that we are making.
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            bounds = model.predict_interval(new[AIRFOIL_INPUTS])
         found[name].append(
             metrics.coverage(new["cl"], *bounds, groups=new["section"])
         )

@@ -73,9 +73,18 @@ def test_a_new_section_asks_for_groups(scheme, rng):
     X, X_new = (pd.DataFrame(part, columns=["camber", "nose", "angle"]) for part in (X, X_new))
     model = scheme(KNeighborsRegressor()).fit(X, y)
     model.predict_interval(X)
-    with pytest.warns(uq.DataWarning, match="50 families by column 'camber' and 'nose'.*groups"):
+    with pytest.warns(
+        uq.DataWarning, match="50 families by column 'camber' and 'nose'.*groups"
+    ) as seen:
         model.predict_interval(X_new[:1])
+    assert seen[0].filename == __file__
     model.fit(X, y, groups=X["camber"]).predict_interval(X_new)
+
+
+def test_a_rare_level_that_the_fit_missed_by_chance_is_no_new_family(rng):
+    for _ in range(100):
+        X = np.c_[rng.geometric(0.4, 3000), rng.normal(size=3000)]
+        uq.SplitConformal(Ridge()).fit(X[:100], X[:100, 1]).predict_interval(X[100:])
 
 
 def test_rounded_and_skewed_columns_are_no_families_and_no_errors(rng):

@@ -4,16 +4,17 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
+from scipy import stats
 
 from uqmethods.core.arrays import Flags, Floats, Indices
-from uqmethods.core.design import Design, numeric_view
+from uqmethods.core.design import Design, Families, numeric_view
 from uqmethods.core.state import State
 from uqmethods.core.suspects import listed
 from uqmethods.core.warnings import warn, warn_of_changed_constants
 
-# New families are worth a warning once chance would bring so many less often than this.
-SURPRISE = 0.01
+# New families are worth a warning once chance would bring so many less often than this: the first
+# number if most of the rows asked about are new, and otherwise the second.
+SURPRISE, GREAT_SURPRISE = 0.02, 1e-5
 # With fewer settings, none can be held out.
 LEAST_SETTINGS = 3
 
@@ -56,12 +57,18 @@ class Layout(State):
         self._warn_of_new_families(codes)
         return None if design.replicates is None else design.replicates.labels(codes) >= 0
 
+    def _is_beyond_chance(self, families: Families, n_new: int, n_asked: int) -> bool:
+        if len(families.columns) > 1 and not families.n_lone_rows:
+            return True  # These are planned sweeps.
+        # A fresh row is in a new family about as often as a training row is alone in its own.
+        lone, others = families.n_lone_rows + 1, self.design.n_rows - families.n_lone_rows
+        chance = stats.betabinom.sf(n_new - 1, n_asked, lone, others)
+        return bool(chance < (SURPRISE if n_new > n_asked / 2 else GREAT_SURPRISE))
+
     def _warn_of_new_families(self, codes: Indices) -> None:
         for families in self.design.families:
             n_new = int(np.sum(families.labels(codes) < 0))
-            # A fresh row is in a new family about as often as a training row is alone in its own.
-            usual = (families.n_lone_rows + 0.5) / (self.design.n_rows + 1)
-            if n_new and special.bdtrc(n_new - 1, len(codes), usual) < SURPRISE:
+            if n_new and self._is_beyond_chance(families, n_new, len(codes)):
                 columns = listed([repr(self.labels[i]) for i in families.columns])
                 warn(
                     f"The rows that were fitted fall into {len(families):,} families by column "

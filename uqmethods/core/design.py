@@ -22,9 +22,11 @@ MOST_DISTINCT = 0.75
 ROUNDING = 1e-6
 # A measured setting scatters about its level. Wider gaps than this share of the range part the
 # levels, which together must cover little of the range.
-LEVEL_GAP, MOST_COVERED = 0.005, 0.3
+LEVEL_GAP, MOST_COVERED = 0.005, 0.15
 # Beside a long tail, nearly all rows would seem to lie on one such level.
 MOST_ON_A_LEVEL = 0.7
+# The share of rows that may lie alone or in pairs.
+MOST_STRAY = 0.05
 # A planned column has few levels: at most this many times the root of the number of rows.
 FAMILIES_FOR_ONE_ROW = 2
 # With more levelled columns than this, a table is no sweep of one of them.
@@ -139,7 +141,9 @@ def _levels(column: Floats) -> Floats:
     span, gaps = values[-1] - values[0], np.diff(values)
     first, last = _runs(gaps > LEVEL_GAP * span)
     widths, sizes = values[last] - values[first], np.add.reduceat(counts, first)
-    is_scattered = np.median(last - first) > 0 and np.median(sizes) > 2
+    is_scattered = np.median(last - first) > 0 and sizes[sizes < 3].sum() <= MOST_STRAY * len(
+        column
+    )
     is_long_tail = sizes.max() > MOST_ON_A_LEVEL * len(column)
     if is_scattered and not is_long_tail and widths.sum() <= MOST_COVERED * span:
         margin = min(np.median(widths), LEVEL_GAP * span / 2)

@@ -1,9 +1,12 @@
 """Warnings about a table, which the outermost estimator gives once for all those inside it."""
 
+import sys
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -32,7 +35,12 @@ def inner() -> Iterator[None]:
 
 def warn(message: str) -> None:
     if not _is_inner.get():
-        warnings.warn(message, DataWarning, stacklevel=4)
+        # Point at the user's line, however deep in the package this is.
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        ours = takewhile(
+            lambda frame: frame.f_globals.get("__name__", "").startswith("uqmethods."), frames
+        )
+        warnings.warn(message, DataWarning, stacklevel=1 + len(list(ours)))
 
 
 def warn_of_gross_values(X: Any, y: Floats) -> None:
