@@ -24,6 +24,7 @@ seed = 0
 
 # %% tags=["hide-input"]
 import sys
+import textwrap
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -68,7 +69,7 @@ life[12] = -999
 
 model = Surrogate(random_state=seed, device=device).fit(X, life)
 for note in model.notes_:
-    say(note)
+    print(textwrap.fill(note, 88, initial_indent="- ", subsequent_indent="  "))
 
 # %% [markdown]
 r"""
@@ -83,11 +84,11 @@ number is a lower bound, or the chance that a part fails before its inspection.
 part = pd.DataFrame({"alloy": ["7075-T6"], "stress": [300], "temperature": [60]})
 
 central = model.predict_interval(part, alpha=0.1)
-safe_life = model.predict_interval(part, alpha=(0.05, 0)).lower
+safe_life = model.predict_interval(part, alpha=(0.01, 0)).lower
 early = model.predict_dist(part).cdf(110_000)
 say(
     f"Nine in ten such parts last from {central.lower[0]:,.0f} to {central.upper[0]:,.0f} cycles.",
-    f"All but 5% outlast {safe_life[0]:,.0f}, and {early[0]:.0%} fail within 110,000.",
+    f"All but 1% outlast {safe_life[0]:,.0f}, and {early[0]:.0%} fail within 110,000.",
 )
 
 # %% tags=["hide-input"]
@@ -169,7 +170,8 @@ A held-out row tells the truth only if it is as new to the model as your query w
 for replicates, sweeps and grids, where each row has near twins in training. `Surrogate` therefore
 looks for *families*: rows that agree in some of the inputs, exactly or to within a small scatter. It holds out whole families in further
 folds, and a query from a new family is calibrated on those, while a query from a known family keeps
-its tight interval. If your families cannot be seen in the inputs, such as the days of a test, pass
+its tight interval. Where families differ in a way that no smooth trend explains, as separate
+specimens do, the models also learn an *effect* for each, which a new family does not get. If your families cannot be seen in the inputs, such as the days of a test, pass
 them as `groups`; every interval is then for a new group.
 
 `predict` is the mean on the learned scale, mapped back. With no transform it is the mean of $y$. On
@@ -179,7 +181,7 @@ a logarithmic scale it is the geometric mean, which lies near the median and bel
 ## What is proven, and what is not
 
 With one split, the models and their weights never see the rows that are scored. The
-[guarantee of split conformal prediction](split_conformal.ipynb) then holds, but for the last two
+[guarantee of split conformal prediction](split_conformal.ipynb) then holds, but for the last three
 points below. With folds, the theorem of CV+ needs every choice to be made inside each fold. The
 models' own parameters are, but these choices are not:
 
@@ -227,8 +229,8 @@ tested by removing it, which doubles the gap that the model must bridge.
 ## How tight the intervals are
 
 We compare 90% [interval scores](promise.ipynb), for which lower is better, and summarise ratios by
-their geometric mean. The defaults were developed on these same data sets, so expect somewhat less on
-yours.
+their geometric mean. The defaults were developed on these same data sets, so the advantage on yours may
+be smaller.
 
 The first comparison is on small designs of noise-free simulations, against the kriging of the SMT
 toolbox with its defaults. On each set we take whichever of its two usual kernels did better.
@@ -295,6 +297,6 @@ assert best_other < 1 < pretrained
 # %% [markdown]
 r"""
 The score is {glue:text}`best_other:.2f` of PCS-UQ's, and {glue:text}`pretrained:.2f` of conformal
-TabPFN's ({numref}`tab-surrogate-noisy`). Unlike those two, `Surrogate` is differentiable in its
-numeric inputs, and [quick enough](speed.ipynb) to sit in an optimiser's loop.
+TabPFN's ({numref}`tab-surrogate-noisy`). `Surrogate` needs no download, is differentiable in
+its numeric inputs, and is [quick enough](speed.ipynb) to sit in an optimiser's loop.
 """
