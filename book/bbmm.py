@@ -368,7 +368,8 @@ $$ (eq-bbmm-variance)
 We drop the last term. It is never negative, so the variance is never too small. And since no
 eigenvalue of $\mathbf{A}$ is below $\sigma^2$, the term is at most $\|\mathbf{r}\|^2/\sigma^2$,
 which we can compute. `BBMMGP` iterates until that is below 0.5% of the variance of $f$, for every
-new input separately. GPyTorch's own defaults stop on a looser average, and between 800 and 2,000
+new input separately. For many inputs at once it starts from a cached subspace of the kernel's leading
+columns, which for a smooth kernel often meets that bound with no iteration. GPyTorch's own defaults stop on a looser average, and between 800 and 2,000
 rows run CG with no preconditioner. {numref}`tab-bbmm-variances` shows the result.
 """
 

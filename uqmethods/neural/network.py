@@ -110,8 +110,8 @@ def evaluate(
     per_row = n_copies * n_members * n_passes * max(max(w.shape[1:]) for w in layers)
     # The fewest rows for which the products outweigh the reading of the weights.
     size = max(ACTIVATIONS[inputs.device.type], min(32 * per_row, 2**22))
-    summaries = []
-    for rows in row_blocks(n_rows, per_row, size):
+
+    def summary_of(rows: slice) -> Tensor:
         block = inputs[:, rows].mT
         n = block.shape[-1]
         block = block[:, None, :, :, None].expand(-1, n_members, -1, -1, n_passes)
@@ -119,8 +119,16 @@ def evaluate(
         block = block.reshape(-1, n_features, n * n_passes)
         outputs = forward(layers, embed(waves, block)[0] if waves else block, block_masks)
         outputs = outputs.view(n_copies, n_members, -1, n, n_passes).permute(1, 4, 2, 0, 3)
-        summaries.append(summarise(outputs.reshape(n_members * n_passes, -1, *copies, n)))
-    return torch.cat(summaries, dim=-1)
+        return summarise(outputs.reshape(n_members * n_passes, -1, *copies, n))
+
+    first, *others = row_blocks(n_rows, per_row, size)
+    result = summary_of(first)
+    if others:
+        # Many small results, kept between the large temporaries, would fragment the heap.
+        result = torch.nn.functional.pad(result, (0, n_rows - first.stop))
+        for rows in others:
+            result[..., rows] = summary_of(rows)
+    return result
 
 
 @dataclass(frozen=True, eq=False)
