@@ -25,6 +25,8 @@ MOST_NUMBERS_AS_NAMES = 12
 def as_frame(X: Any) -> pd.DataFrame:
     if isinstance(X, pd.DataFrame):
         frame = X
+    elif sparse.issparse(X):
+        raise TypeError("Sparse inputs are not supported. Convert them with X.toarray().")
     elif isinstance(X, Mapping):
         frame = pd.DataFrame({name: np.atleast_1d(cells) for name, cells in X.items()})
     elif isinstance(X, pd.Series):
@@ -32,8 +34,6 @@ def as_frame(X: Any) -> pd.DataFrame:
             "X must be a table of rows and columns, and is a Series. Use X.to_frame() for one "
             "input, or X.to_frame().T for one row."
         )
-    elif sparse.issparse(X):
-        raise TypeError("Sparse inputs are not supported. Convert them with X.toarray().")
     elif hasattr(X, "columns"):
         frame = pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
     else:
