@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 from sklearn.base import clone
 from sklearn.compose import (
     TransformedTargetRegressor,
@@ -150,6 +151,10 @@ KEPT_ANSWERS = {
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.filterwarnings("ignore:No guarantee")
 def test_a_kept_file_gives_the_answers_of_its_release_and_can_be_saved_again(name, path):
+    with zipfile.ZipFile(KEPT / f"{name}.uq") as archive:
+        written_by = json.loads(archive.read("uqmethods.json"))["libraries"].get("sklearn", "0")
+    if Version(sklearn.__version__).release[:2] < Version(written_by).release[:2]:
+        pytest.skip("its scikit-learn parts are from a later release, which load refuses")
     model = uq.load(KEPT / f"{name}.uq", check_versions=False)
     uq.save(model, path)
     for opened in (model, uq.load(path)):
