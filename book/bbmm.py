@@ -516,7 +516,8 @@ figure(
 r"""
 A Cholesky factor costs $n^3/3$ operations, and BBMM about $2 T n^2$ for each of 17 columns. By
 count, BBMM wins only when $n$ exceeds about $100\,T$. A factor also makes every later variance
-cheap, whereas CG must start again for each. BBMM's gain is memory: once the matrix would pass
+cheap, whereas CG must start again for each one that its cached subspace does not settle.
+BBMM's gain is memory: once the matrix would pass
 `memory` bytes, 1 GB on a CPU, it is recomputed in blocks. `BBMMGP` also ends its search much sooner
 than `ExactGP`, so [a whole fit](speed.ipynb) can be quicker.
 

@@ -139,13 +139,13 @@ r"""
 {numref}`fig-surrogate-fatigue` follows one alloy along the stress. Nobody told the model to take a
 logarithm, yet its band has the same relative width over all the decades of life. On fresh specimens
 it covers {glue:text}`fresh_coverage:.0%`. In the grey regions `in_domain` is false: no test lies near
-enough, and the band opens up as a signal of that. Its width there is a convention and no estimate,
+enough, and the band opens up as a signal of that. Its width there is a convention, not an estimate,
 since no data can say how wrong an extrapolation is.
 
 ## What a fit does
 
 1. **It reads the columns.** Each name in a column of text becomes an input of its own, and a blank
-   is filled with the median and flagged. An input that crowds at one end, as a Reynolds number does,
+   is filled with the median, beside an indicator that tells the models it was missing. An input that crowds at one end, as a Reynolds number does,
    is spread out as by a logarithm.
 2. **It learns the target's scale.** A first [Gaussian process](gaussian_processes.ipynb), the
    *pilot*, chooses a power of the target by its marginal likelihood, from the logarithm upwards.
@@ -159,8 +159,10 @@ since no data can say how wrong an extrapolation is.
    dropped row that might be real are outside the domain.
 4. **It fits several models in folds.** There are Gaussian processes that also learn a monotone warp
    of each input, and [networks](deep_ensembles.ipynb). Beyond 200 settings of the inputs there is
-   also kriging from the 32 nearest rows, which sees detail that a process on a sample cannot. The
-   errors on held-out rows set the models' weights, and a scale for the error at each input.
+   also a Gaussian process (kriging) on the 32 nearest rows, which sees detail that a process on a sample cannot. The
+   prediction is a weighted mean of these models. Their cross-validation errors set the weights, and
+   also a *scale*: the size of error to expect at each input, which lets the intervals follow
+   heteroscedastic noise.
 5. **It calibrates.** Each held-out error, divided by its scale, is a nonconformity score. Keeping
    the sign of the scores lets each side follow its own tail. [CV+](cv_plus.ipynb) at every level at
    once then gives a whole *conformal predictive distribution*, of which the intervals, the chances
@@ -269,9 +271,9 @@ r"""
 The score is {glue:text}`small:.2f` of kriging's, at a mean coverage of
 {glue:text}`small_covers:.0%` ({numref}`tab-surrogate-small`). The learned scales do most of this,
 and they flatter formulas that are nearly power laws, such as the borehole and the wing weight. The
-engine and wing tables are the fairer test. On Branin's function we lose: kriging's smooth kernel
-suits it almost exactly, and with so few runs a conformal interval must reach to the largest
-held-out error on each side.
+engine and wing tables are the fairer test. On Branin's function we lose. With so few runs, a conformal
+interval must reach to the largest held-out error on each side. Kriging's intervals there cover far
+less than they claim, but they miss by so little that their score is still much the better.
 
 The second comparison is on noisy tables, from the benchmark uq-bench by Anzalone and Heiss. We use
 its splits and its published scores. TabPFN-3.5 is a large pretrained network, and PCS-UQ is the best
