@@ -23,11 +23,12 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture
 def quick_surrogate(monkeypatch):
-    """For tests of behaviour and not of accuracy: few folds, and networks that barely train."""
+    """For tests of behaviour and not of accuracy: short searches, and barely trained networks."""
     quick = {"n_frequencies": 2, "hidden_layer_sizes": (8,), "epochs": 5}
-    monkeypatch.setattr("uqmethods.surrogate.training.NETWORK", quick)
-    monkeypatch.setattr("uqmethods.surrogate.folds.N_FOLDS", 3)
-    monkeypatch.setattr("uqmethods.surrogate.folds.MOST_FOLDS", 3)
+    monkeypatch.setattr("uqmethods.surrogate.members.NETWORK", quick)
+    monkeypatch.setattr("uqmethods.surrogate.members.N_CHAINS", 2)
+    monkeypatch.setattr("uqmethods.surrogate.inference.N_ITERATIONS", 3)
+    monkeypatch.setattr("uqmethods.surrogate.inference.MAX_STEPS", 24)
 
 
 @pytest.fixture

@@ -111,7 +111,7 @@ def test_a_column_of_targets_and_one_test_row(model, data):
 def test_results_follow_the_units_of_y(model, data, shift, scale):
     X, y = data
     if shift and isinstance(model, Surrogate):
-        y = y + shift / 100  # Its transform and its bounds depend on where zero lies.
+        y = y + shift / 100  # The prior of its warp depends on where zero lies.
     moved = outputs(clone(model).fit(X, y * scale + shift), X)
     assert_allclose((moved - shift) / scale, outputs(model.fit(X, y), X), atol=2e-3)
 

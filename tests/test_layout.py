@@ -64,6 +64,7 @@ import sys, uqmethods
 assert not {{"numpy", "torch", "sklearn"}} & sys.modules.keys()
 uqmethods.load({str(ROOT / "tests/saved/format-1/ExactGP.uq")!r}).predict([[0, 0, 1]])
 unused = "bs4 gpytorch linear_operator matplotlib.pyplot pooch python_calamine uqmethods.report"
+unused += " uqmethods.io.format2"
 assert not (found := set(unused.split()) & sys.modules.keys()), found
 assert all(getattr(uqmethods, name).__name__ == name for name in uqmethods.__all__)
 """

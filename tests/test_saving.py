@@ -40,11 +40,12 @@ from sklearn.preprocessing import (
 from sklearn.svm import SVR
 
 import uqmethods as uq
+from tests.saved import keep_surrogates
 from tests.saved.keep import answers, problem
 from uqmethods import metrics
 from uqmethods.core.encoding import Scaling
 from uqmethods.core.estimator import Regressor
-from uqmethods.io import format2, saving
+from uqmethods.io import contents, saving
 
 KEPT = Path(__file__).parent / "saved"
 NETWORK = {"hidden_layer_sizes": (4,), "epochs": 5, "random_state": 0}
@@ -123,7 +124,7 @@ def test_predictions_are_identical_afterwards(model, path):
 def test_loading_does_not_wander_through_a_module():
     module = ModuleType("library")
     module.someone_elses = DEEP
-    assert not list(format2.our_parts(SimpleNamespace(namespace=module)))
+    assert not list(contents.our_parts(SimpleNamespace(namespace=module)))
 
 
 def test_every_estimator_has_a_kept_file():
@@ -149,7 +150,7 @@ KEPT_ANSWERS = {
 
 @pytest.mark.parametrize("name", KEPT_ANSWERS)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.filterwarnings("ignore:No guarantee")
+@pytest.mark.filterwarnings("ignore:No guarantee", "ignore:This Surrogate .* earlier release")
 def test_a_kept_file_gives_the_answers_of_its_release_and_can_be_saved_again(name, path):
     with zipfile.ZipFile(KEPT / f"{name}.uq") as archive:
         written_by = json.loads(archive.read("uqmethods.json"))["libraries"].get("sklearn", "0")
@@ -162,8 +163,30 @@ def test_a_kept_file_gives_the_answers_of_its_release_and_can_be_saved_again(nam
         assert found.keys() >= KEPT_ANSWERS[name].keys()
         for question, answer in KEPT_ANSWERS[name].items():
             assert_allclose(found[question], answer, rtol=1e-6, err_msg=question)
-    for part in format2.our_parts(model):
+    for part in contents.our_parts(model):
         assert not isinstance(part, Regressor) or not [n for n in vars(part) if n[0] == "_"]
+
+
+OLD_SURROGATES = json.loads((keep_surrogates.FOLDER / "records.json").read_text())
+
+
+@pytest.mark.parametrize("name", OLD_SURROGATES)
+@pytest.mark.filterwarnings("ignore:No guarantee", "ignore::uqmethods.DataWarning")
+def test_every_part_of_a_surrogate_of_format_2_answers_as_it_did(name, path):
+    model, record = uq.load(keep_surrogates.FOLDER / f"{name}.uq"), OLD_SURROGATES[name]
+    uq.save(model, path)
+    for opened in (model, uq.load(path)):
+        assert opened.notes_ == record["notes"]
+        for question, found in keep_surrogates.answers(opened, record["X"]).items():
+            assert_allclose(found, record["answers"][question], rtol=1e-6, err_msg=question)
+    with pytest.raises(ValueError, match="Fit it again"):
+        model.sample(pd.DataFrame(**record["X"]))
+
+
+def test_an_inferred_bound_of_format_2_is_warned_of_and_a_stated_one_is_not():
+    with pytest.warns(uq.DataWarning, match="below 0 or above 100.*exactly zero"):
+        uq.load(keep_surrogates.FOLDER / "inferred-bounds.uq")
+    assert uq.load(KEPT / "format-2/surrogate.uq").bounds == (-9, None)
 
 
 def test_a_users_subclass_in_format_1_is_migrated_too(path):
@@ -262,7 +285,7 @@ def test_a_partial_function_hides_nothing(path):
 def test_a_file_outlives_the_renaming_of_a_class_and_its_module(path, monkeypatch):
     model, X = fitted(DEEP), problem()[0]
     uq.save(model, path)
-    monkeypatch.setitem(format2.CLASSES, "Scaling", Standardiser)
+    monkeypatch.setitem(contents.CLASSES, "Scaling", Standardiser)
     opened = uq.load(path)
     assert type(opened.state_.y_scaling) is Standardiser
     assert_array_equal(opened.predict(X), model.predict(X))
@@ -338,8 +361,8 @@ def test_truncated_damaged_and_foreign_files(path):
 
 def test_a_newer_format_asks_for_an_upgrade(path):
     uq.save(DEEP, path)
-    rewrite(path, "uqmethods.json", lambda _: '{"format": 3}')
-    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
+    rewrite(path, "uqmethods.json", lambda _: '{"format": 4}')
+    with pytest.raises(ValueError, match=r"format 4.*Upgrade"):
         uq.load(path)
 
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from uqmethods.conformal.categories import Categories
     from uqmethods.conformal.cross import CrossConformal
-    from uqmethods.conformal.distribution import ConformalDistribution
     from uqmethods.conformal.multioutput import MultiOutput
     from uqmethods.conformal.ranks import conformal_rank, conformal_threshold, min_calibration_size
     from uqmethods.conformal.split import SplitConformal
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from uqmethods.report.making import make_report
     from uqmethods.report.predictions import Predictions, predict_file
     from uqmethods.report.reports import Findings, Report
+    from uqmethods.surrogate.distribution import ConformalDistribution
     from uqmethods.surrogate.estimator import Surrogate
 
 __all__ = [
@@ -67,7 +67,7 @@ _HOMES = {
     "BBMMGP": "gp.bbmm",
     "Categories": "conformal.categories",
     "Comparison": "report.comparison",
-    "ConformalDistribution": "conformal.distribution",
+    "ConformalDistribution": "surrogate.distribution",
     "ConvergenceError": "gp.conjugate",
     "CrossConformal": "conformal.cross",
     "DataWarning": "core.warnings",

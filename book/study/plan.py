@@ -35,7 +35,6 @@ KRIGING = {
 }
 MODELS = OURS | PEERS | KRIGING
 MODELS |= {ablations.PREFIX + part: uq.Surrogate() for part in ablations.PARTS}
-MODELS["Surrogate, with bounds"] = uq.Surrogate(bounds=(0, 21))
 MODELS["Exact GP, as published"] = uq.ExactGP("rbf")
 MODELS["CQR, half calibrates"] = uq.SplitConformal(None, "quantile", 0.5)
 
@@ -78,16 +77,25 @@ CURVES = {
 MOST_ROWS = {"Normalized CV+, GP": 400, "scikit-learn GP": 1000}
 OFF_CURVES = ["BBMM GP", "MC dropout", "Quantile forest", "NGBoost", "MAPIE CQR"]
 
-AWKWARD_SEEDS = 30
-# A part is switched off on the development sets, or on the awkward tables that it is there for.
-ABLATION_SPLITS = {"small": 5, "bench": 2, "awkward": 10}
+AWKWARD_SEEDS = 15
+# A part is switched off where it is at work: on the development simulators, on some tables of
+# uq-bench, or on the awkward tables that it is there for.
+ABLATION_SPLITS = {"small": 3, "bench": 1, "awkward": 5}
+ON_LARGE_TABLES = ["local calibration", "the networks", "the process on the nearest rows"]
 AWKWARD_OF_PART = {
-    "separate sides": ["skewed errors"],
-    "the screening of errors": ["one value of -999"],
-    "the calibration of new families": ["15 settings, each run 10 times", "15 sweeps"],
-    "the families' effects": ["15 sweeps"],
+    "the target's warp": ["a target over decades"],
+    "amplitudes that vary": ["a stall"],
+    "heavy-tailed noise": ["heavy tails"],
+    "the extrapolation variance": ["a 4 × 4 × 4 grid"],
+    "local calibration": ["a stall"],
+    "the search for groups": ["15 settings, each run 10 times", "15 sweeps"],
 }
-ONLY_FOR_AWKWARD = [part for part in AWKWARD_OF_PART if part != "separate sides"]
+OFF_SIMULATORS = [
+    *ON_LARGE_TABLES,
+    "heavy-tailed noise",
+    "the extrapolation variance",
+    "the search for groups",
+]
 
 
 class Task(NamedTuple):
@@ -122,7 +130,6 @@ def table_cells():
     cells += [("sets", d, 0, m, n) for d, counts in LARGE_SETS.items() for m, n in counts.items()]
     cells += [("bench", d, 0, "Surrogate", uq_bench.N_SEEDS) for d in uq_bench.published().index]
     cells += [("awkward", d, 0, "Surrogate", AWKWARD_SEEDS) for d in tables.AWKWARD]
-    cells.append(("sets", "protein", 0, "Surrogate, with bounds", 2))
     return cells + [
         ("curves", d, size, m, n)
         for d, sizes in CURVES.items()
@@ -148,10 +155,10 @@ def ablation_cells():
     cells = []
     for name in ablations.PARTS:
         bodies = {"awkward": AWKWARD_OF_PART.get(name, [])}
-        if name not in ONLY_FOR_AWKWARD:
-            bodies |= {"small": simulators.DEVELOPMENT, "bench": uq_bench.DEVELOPMENT}
-        if name == "local kriging":  # It sets in beyond 200 settings.
-            del bodies["small"]
+        if name not in OFF_SIMULATORS:
+            bodies["small"] = simulators.DEVELOPMENT
+        if name in ON_LARGE_TABLES:
+            bodies["bench"] = uq_bench.DEVELOPMENT
         method = ablations.PREFIX + name
         cells += [(b, d, 0, method, ABLATION_SPLITS[b]) for b in bodies for d in bodies[b]]
     return cells

@@ -24,9 +24,9 @@ def test_every_planned_fit_is_stored_with_its_run():
 
 def test_an_ablation_switches_its_part_off_and_back_on(quick_surrogate, rng):
     X, y, *_ = tables.decades(rng, 40)
-    with ablations.without("Surrogate without the target's transform"):
-        assert Surrogate().fit(X, y).state_.target.power == 1
-    assert Surrogate().fit(X, y).state_.target.power < 0.2
+    with ablations.without("Surrogate without the target's warp"):
+        assert Surrogate().fit(X, y).state_.target.strength == 0
+    assert Surrogate().fit(X, y).state_.target.strength > 4
 
 
 def test_the_circuit_gives_its_voltage_by_hand():

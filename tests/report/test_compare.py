@@ -110,7 +110,7 @@ def test_the_recommendation_has_a_guarantee_if_any_method_does(data):
 
     assert advice(["stump", "ridge"]).method == "ridge"
     method, reason = advice(["stump", "bayes"])
-    assert method == "stump" and "bayes, which has no guarantee, scored" in reason
+    assert method == "stump" and "bayes, which is not calibrated, scored" in reason
     method, reason = advice(["stump", "bayes"], alpha=0.01)
     assert method == "bayes" and "no guarantee" in reason
     with pytest.raises(ValueError, match="Too few calibration rows"):

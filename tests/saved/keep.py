@@ -89,11 +89,9 @@ def models():
 
 def later_models(X, y, cross):
     """Those that format 1 could not hold. Small networks keep the files small."""
-    from uqmethods.surrogate import fitting, folds, training
+    from uqmethods.surrogate import members
 
-    training.NETWORK.update(hidden_layer_sizes=(4,), epochs=100, n_frequencies=2)
-    folds.N_FOLDS = folds.MOST_FOLDS = 3
-    fitting.LEAST_WEIGHT = 0
+    members.NETWORK.update(hidden_layer_sizes=(4,), epochs=100, n_frequencies=2)
     sections = X.assign(a=X["a"].to_numpy()[GROUPS // 3], b=X["b"].to_numpy()[GROUPS // 3])
     offsets = 5 * y.to_numpy()[GROUPS // 3 + 20]
     yield "surrogate", uq.Surrogate((-9, None)).fit(X.mask(X > 2), y)
@@ -102,7 +100,8 @@ def later_models(X, y, cross):
     with_units.attrs["units"] = {"a": "mm"}
     each = [uq.Surrogate().fit(with_units, y.rename(name)) for name in ("cl", "cd")]
     yield "report", uq.MultiOutput(uq.Surrogate()).join(each, ["cl", "cd"])
-    fitting.FEW_SETTINGS = 0
+    yield "surrogate-pile-groups", uq.Surrogate().fit(X, y.clip(lower=0), GROUPS)
+    members.FEW_ROWS = 40
     yield "surrogate-local", uq.Surrogate().fit(X, np.exp(y))
     yield "cross-replicates", cross(DEEP).fit(X.iloc[GROUPS], y)
     yield "deep-embedded", clone(DEEP).set_params(n_frequencies=2).fit(X, y)
@@ -115,6 +114,8 @@ def answers(model, X):
         for name in dir(model):
             if name.startswith("predict") and name != "predict_dist" and hasattr(model, name):
                 found[name] = getattr(model, name)(X)
+        if isinstance(model, uq.Surrogate):
+            found["in_domain"] = 1.0 * model.in_domain(X)
         if isinstance(model, uq.SplitConformal):
             found["each side"] = model.predict_interval(X, alpha=(0.1, 0.2))
     names = "length_scale signal_variance noise_variance log_marginal_likelihood variance_scale "

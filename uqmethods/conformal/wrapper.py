@@ -64,7 +64,7 @@ class ConformalWrapper(Regressor):
 
     @property
     def gives(self) -> Gives:
-        return Gives.INTERVALS | Gives.GUARANTEE
+        return Gives.INTERVALS | Gives.CALIBRATED | Gives.GUARANTEE
 
     def predict(self, X: Table | Values) -> Values:
         """The model's prediction, averaged over any folds. A pair gives its midpoint."""

@@ -19,7 +19,9 @@ class Gives(Flag):
     NORMAL = auto()
     QUANTILES = auto()
     INTERVALS = auto()
-    # The intervals are calibrated on held-out rows, by a method with a proof.
+    # The intervals are calibrated on held-out rows, ...
+    CALIBRATED = auto()
+    # ... by a method with a proof.
     GUARANTEE = auto()
 
 

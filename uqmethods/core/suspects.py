@@ -6,8 +6,8 @@ from uqmethods.core.arrays import Flags, Floats, Indices
 
 # Fewer values do not show where the rest end.
 LEAST_ROWS = 15
-# More than this share at one end are a part of the data. A code such as -999 may be more frequent.
-MOST_SHARE, MOST_SHARE_OF_CODES = 0.05, 0.25
+# More than this share at one end are a part of the data.
+MOST_SHARE = 0.05
 # The gap before a suspect, in ranges of the other values.
 LEAST_GAP = 2.0
 # A design may have real gaps, so an input needs a wider one.
@@ -24,21 +24,26 @@ def is_code(values: Floats) -> Flags:
     return np.isin(np.abs(values), CODES) | (np.abs(values) >= OVERFLOW)
 
 
+def is_failure_code(values: Floats) -> Flags:
+    """The codes that lie far from all the other values. Blanks are no part of those."""
+    is_coded = is_code(values)
+    rest = values[~is_coded & ~np.isnan(values)]
+    if not is_coded.any() or len(rest) < 2 or not np.ptp(rest):
+        return np.full(len(values), False)
+    low, high = _ordinary_range(rest, LEAST_GAP)
+    gaps = np.maximum(low - values, values - high)
+    is_far = (gaps > LEAST_GAP * (high - low)) | ((values < 0) & (low >= 0))
+    # Values that spread over many decades may really come near overflow.
+    return is_coded & is_far & ((np.abs(values) < OVERFLOW) | (max(-low, high) < OVERFLOW**0.5))
+
+
 def gross_rows(values: Floats, least_gap: float = LEAST_GAP) -> Indices:
     """The positions of the few values that a wide gap parts from all the others."""
     if len(values) < LEAST_ROWS:
         return np.empty(0, dtype=np.intp)
-    is_coded = is_code(values)
-    if 0 < is_coded.mean() <= MOST_SHARE_OF_CODES:
-        rest = values[~is_coded]
-        low, high = _ordinary_range(rest, least_gap)
-        reach = least_gap * (high - low)
-        is_near = (values >= low - reach) & (values <= high + reach)
-        is_coded &= ~is_near | ((values < 0) & (low >= 0))
-        is_far = (values < low) | (values > high)
-        return np.flatnonzero(is_coded | (is_far & ~is_code(values)))
-    low, high = _ordinary_range(values, least_gap)
-    return np.flatnonzero((values < low) | (values > high))
+    is_coded = is_failure_code(values)
+    low, high = _ordinary_range(values[~is_coded], least_gap)
+    return np.flatnonzero(is_coded | (values < low) | (values > high))
 
 
 def _ordinary_range(values: Floats, least_gap: float) -> tuple[float, float]:

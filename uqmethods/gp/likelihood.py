@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from scipy.linalg import lapack
@@ -26,13 +26,14 @@ class Evidence(NamedTuple):
     weight_diagonal: Tensor
 
 
-def log_likelihood(data_fit: float, log_determinant: float, n: int) -> float:
+def log_likelihood(data_fit: Any, log_determinant: Any, n: Any) -> Any:
     """eq-gp-likelihood, from the fit y' inverse(A) y and the complexity log |A|."""
     return -(data_fit + log_determinant + n * math.log(2 * math.pi)) / 2
 
 
 def _is_for_scipy(matrix: Tensor) -> bool:
-    return len(matrix) >= SCIPY_ROWS and matrix.is_cpu and torch.get_num_threads() == 1
+    is_large = matrix.ndim == 2 and len(matrix) >= SCIPY_ROWS
+    return is_large and matrix.is_cpu and torch.get_num_threads() == 1
 
 
 def _cholesky(lower: Tensor) -> Tensor:
@@ -52,18 +53,57 @@ def _inverse(factor: Tensor) -> Tensor:
     return torch.from_numpy(lapack.dpotri(factor.numpy().T, overwrite_c=True)[0].T)
 
 
+def _solve(factor: Tensor, y: Tensor) -> Tensor:
+    """a = inverse(A) y, where A = L L'."""
+    half = torch.linalg.solve_triangular(factor, y[..., None], upper=False)
+    return torch.linalg.solve_triangular(factor.mT, half, upper=True)[..., 0]  # L' \ (L \ y)
+
+
+def _weights(factor: Tensor, a: Tensor) -> Tensor:
+    """W = a a' - inverse(A) of eq-gp-gradient. It may overwrite the factor."""
+    inverse = _inverse(factor)
+    if inverse.ndim == 2:
+        return inverse.addr_(a, a, beta=-1)
+    return inverse.baddbmm_(a[:, :, None], a[:, None], beta=-1)
+
+
 def factorise(covariance: Covariance, y: Tensor) -> tuple[Tensor, Tensor, float]:
     """The factor of A, inverse(A) y and the likelihood: Rasmussen and Williams' algorithm 2.1."""
-    factor = _cholesky(covariance.lower_triangle())  # A = L L'
-    half = torch.linalg.solve_triangular(factor, y[:, None], upper=False)
-    a = torch.linalg.solve_triangular(factor.mT, half, upper=True)[:, 0]  # L' \ (L \ y)
-    log_determinant = 2 * float(factor.diagonal().log().sum())
+    factor = _cholesky(covariance.lower_triangle())
+    a, log_determinant = _solve(factor, y), 2 * float(factor.diagonal().log().sum())
     return factor, a, log_likelihood(float(a @ y), log_determinant, len(y))
 
 
 def cholesky_evidence(covariance: Covariance, y: Tensor) -> Evidence:
     factor, a, value = factorise(covariance, y)
-    weights = _inverse(factor).addr_(a, a, beta=-1)
+    weights = _weights(factor, a)
     return Evidence(
         value, float(a @ y), lambda rows: weights[rows, : rows.stop], weights.diagonal()
     )
+
+
+class ScaleFreeLikelihood(torch.autograd.Function):
+    """The same likelihood for a batch of A = s (K + diag(noise)), with s integrated out.
+
+    That is eq-surrogate-scale-free. Only the rows that are ``present``, a mask of ones and zeros,
+    count. A matrix that cannot be factorised gives minus infinity.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, K: Tensor, noise: Tensor, y: Tensor, present: Tensor) -> Tensor:
+        A, n = K.clone(), present.sum(dim=1)
+        # A row with endless noise says nothing of the others.
+        A.diagonal(dim1=1, dim2=2).add_(noise + 1e30 * (1 - present))
+        factor, failed = torch.linalg.cholesky_ex(A)
+        diagonal = factor.diagonal(dim1=1, dim2=2).masked_fill_(failed[:, None] > 0, 1)
+        a = _solve(factor, y)
+        signal = ((a * y).sum(dim=1) / n).clamp(min=1e-100)  # A constant target has none.
+        log_determinant = 2 * (present * diagonal.log()).sum(dim=1) + n * signal.log()
+        ctx.save_for_backward(_weights(factor, a / signal[:, None].sqrt()), a / signal[:, None])
+        return log_likelihood(n, log_determinant, n).masked_fill_(failed > 0, -torch.inf)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        weights, a = ctx.saved_tensors
+        of_K = weights * (upstream[:, None, None] / 2)
+        return of_K, of_K.diagonal(dim1=1, dim2=2), -upstream[:, None] * a, None

@@ -3,17 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from scipy.optimize import OptimizeResult, minimize
 from scipy.spatial import KDTree
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from uqmethods.core.arrays import Floats, Indices, to_array
+from uqmethods.core.optimise import descend
 from uqmethods.gp.covariance import JITTER, Covariance
 from uqmethods.gp.likelihood import Evidence, cholesky_evidence, factorise
 
@@ -29,8 +28,6 @@ N_STARTS = 3
 STARTING_NOISE = 0.1
 # The early searches need only find the right hill: the solver then climbs to its top.
 ROUGH_TOLERANCE = 1e-5
-# L-BFGS-B remembers this many steps. More than its default costs nothing here, and saves steps.
-REMEMBERED_STEPS = 30
 # A large table's search ends at this slope, for each standard error of the hyperparameters, or
 # when a step gains about this little log likelihood.
 LEAST_SLOPE, LEAST_GAIN = 0.05, 1e-3
@@ -45,19 +42,6 @@ MANY_NEIGHBOURHOODS, MAX_REGROUPINGS, SETTLED = 5, 4, 0.8
 
 Report: TypeAlias = Callable[[], object]
 Climb: TypeAlias = Callable[..., tuple[float, Covariance]]
-
-
-@cache
-def _scipys_blas() -> ThreadpoolController:
-    return ThreadpoolController().select(prefix="libscipy_openblas")
-
-
-def _descend(objective: Any, start: Floats, bounds: Floats | None, options: Any) -> OptimizeResult:
-    # Between the optimiser's tiny products, its idle threads spin and starve those of PyTorch.
-    with _scipys_blas().limit(limits=1):
-        return minimize(
-            objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-        )
 
 
 def _neighbourhoods(covariance: Covariance) -> list[Tensor]:
@@ -186,8 +170,7 @@ class Search:
         if not (self.n_lengths or self.free_signal or self.free_noise):
             return evidence_of(start, y).value, start
         first, bounds = self._pack(start)
-        options["maxcor"] = REMEMBERED_STEPS
-        _descend(objective, first, bounds, options)
+        descend(objective, first, bounds, **options)
         return best
 
     def maximise_large(self, start: Covariance, y: Tensor, report_step: Report) -> Covariance:
@@ -211,15 +194,13 @@ class Search:
                 self._gradient(covariance, evidence) * (vector == inside)
             ) @ root
 
-        options = {"maxcor": REMEMBERED_STEPS, "gtol": LEAST_SLOPE, "ftol": LEAST_GAIN / len(y)}
-        end = _descend(objective, 0 * first, None, options)
+        tolerance = LEAST_GAIN / len(y)
+        end = descend(objective, 0 * first, gtol=LEAST_SLOPE, ftol=tolerance)
         last = first + root @ end.x
         if (last == last.clip(*bounds.T)).all() and np.abs(end.jac).max() < 4 * LEAST_SLOPE:
             return best[1]
         # These coordinates know no bounds, and stall where they meet one.
-        return self.maximise(best[1], y, cholesky_evidence, report_step, ftol=options["ftol"] / 10)[
-            1
-        ]
+        return self.maximise(best[1], y, cholesky_evidence, report_step, ftol=tolerance / 10)[1]
 
     def _curvature(self, covariance: Covariance, y: Tensor) -> Floats:
         """Nearly minus the likelihood's second derivatives: (dA a)' inverse(A) (dA a) / 2."""

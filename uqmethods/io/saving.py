@@ -1,7 +1,7 @@
 """Models in files that hold data and no code.
 
 A file is a zip archive as skops writes it, with two changes. ``uqmethods.json`` gives the format
-and the versions of other libraries. And our classes go by the names in ``format2``, so that moving
+and the versions of other libraries. And our classes go by the names in ``contents``, so that moving
 or renaming one breaks no file.
 """
 
@@ -20,10 +20,12 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 from sklearn import model_selection
 from sklearn.gaussian_process import kernels
 
-from uqmethods.io import format1, format2
+from uqmethods.io import contents, format1
 from uqmethods.io.writing import write_whole
 
-FORMAT = 2
+FORMAT = 3
+# What predicts a Surrogate of format 2. No other model needs it.
+FORMAT_2 = "uqmethods.io.format2"
 MANIFEST, SCHEMA, OURS = "uqmethods.json", "schema.json", "uqmethods"
 # Harmless parts that skops leaves to its caller. Like any data that compiled code
 # reads, a tree that was tampered with can crash the process when it predicts.
@@ -90,10 +92,12 @@ def to_bytes(model: Any, trusted: Iterable[str] = ()) -> bytes:
             f"This {type(model).__name__} holds something that cannot be saved ({error}). "
             "If a parameter is a pandas object or a generator, make it a list."
         ) from error
-    _check_types(skops.get_untrusted_types(data=archive), trusted, "save")
+    types = skops.get_untrusted_types(data=archive)
+    classes = _classes(with_format_2=any(name.startswith(f"{FORMAT_2}.") for name in types))
+    _check_types(types, classes, trusted, "save")
     members = _unzip(io.BytesIO(archive))
     schema, libraries = json.loads(members[SCHEMA]), {}
-    own = {(cls.__module__, cls.__name__): name for name, cls in format2.CLASSES.items()}
+    own = {(cls.__module__, cls.__name__): name for name, cls in classes.items()}
     for node in _nodes(schema):
         module = str(node["__module__"])
         if name := own.get((module, str(node.get("__class__")))):
@@ -132,31 +136,42 @@ def load(
             f"{FORMAT}. Upgrade uqmethods."
         )
     schema = json.loads(members[SCHEMA])
-    for node in _nodes(schema):
-        if node["__module__"] == OURS and (cls := format2.CLASSES.get(node.get("__class__", ""))):
+    ours = [node for node in _nodes(schema) if node["__module__"] == OURS]
+    is_of_format_2 = any(node.get("__class__") == "SurrogateState" for node in ours)
+    classes = _classes(is_of_format_2)
+    for node in ours:
+        if cls := classes.get(node.get("__class__", "")):
             node.update(__module__=cls.__module__, __class__=cls.__name__)
     archive = _zip(members | {SCHEMA: json.dumps(schema).encode()}, compress=False)
     types, trusted = skops.get_untrusted_types(data=archive), list(trusted)
-    _check_types(types, trusted, "load")
+    _check_types(types, classes, trusted, "load")
     if check_versions:
         _check_versions(manifest["libraries"], trusted)
     model = skops.loads(archive, trusted=types)
     try:
-        for part in format2.our_parts(model):
+        for part in contents.our_parts(model):
             if manifest["format"] == 1:
                 format1.migrate(part)
-            format2.complete(part)
+            contents.complete(part)
+            if is_of_format_2:
+                import_module(FORMAT_2).warn_of_inferred_bounds(part)
     except (KeyError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {cause}.") from error
     return model
 
 
-def _check_types(types: list[str], trusted: Iterable[str], action: str) -> None:
+def _classes(with_format_2: bool) -> dict[str, type]:
+    return contents.CLASSES | (import_module(FORMAT_2).CLASSES if with_format_2 else {})
+
+
+def _check_types(
+    types: list[str], classes: dict[str, type], trusted: Iterable[str], action: str
+) -> None:
     splitters = [n for n in model_selection.__all__ if n.endswith(("Fold", "Out", "Split"))]
     offered = [*vars(kernels).values(), *(getattr(model_selection, name) for name in splitters)]
     plain = [c for c in offered if isinstance(c, type) and c.__module__.startswith("sklearn.")]
-    known = {f"{cls.__module__}.{cls.__name__}" for cls in [*format2.CLASSES.values(), *plain]}
+    known = {f"{cls.__module__}.{cls.__name__}" for cls in [*classes.values(), *plain]}
     if unknown := sorted(set(types) - known - {*FOREIGN_PARTS, *trusted}):
         raise TypeError(
             f"Cannot {action} a model that holds {', '.join(unknown)}: building an unknown type "

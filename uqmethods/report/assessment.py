@@ -14,13 +14,13 @@ from sklearn.preprocessing import StandardScaler
 from uqmethods.core.arrays import Flags, Floats, Indices, to_array, to_tensor
 from uqmethods.core.design import without_blanks
 from uqmethods.core.folds import groups_or_settings
+from uqmethods.core.suspects import is_failure_code
 from uqmethods.core.warnings import inner
 from uqmethods.io.runs import Runs
 from uqmethods.metrics import coverage_interval
 from uqmethods.report.trial import forecast
-from uqmethods.surrogate.columns import suspect_cells
 from uqmethods.surrogate.estimator import Surrogate
-from uqmethods.surrogate.state import Tier
+from uqmethods.surrogate.state import Fitted
 
 # The second fit is denied this share of the rows, and is tested on at most this many.
 TEST_SHARE, MOST_TEST_ROWS = 0.25, 5000
@@ -34,7 +34,7 @@ class Check(NamedTuple):
 
     answers: pd.DataFrame
     units: Indices
-    # The columns by which those rows were new, if they were held out by family.
+    # The columns by which those rows were new, if they were held out by group.
     new_in: list[str]
 
     @property
@@ -69,6 +69,11 @@ class Assessment:
         return self.runs.X
 
     @property
+    def state(self) -> Fitted:
+        assert isinstance(self.model.state_, Fitted)
+        return self.model.state_
+
+    @property
     def level(self) -> str:
         return f"{100 * (1 - self.alpha):g}%"
 
@@ -78,7 +83,7 @@ class Assessment:
 
     @cached_property
     def is_sound(self) -> Flags:
-        return ~np.isin(np.arange(len(self.y)), self.model.state_.suspects)
+        return ~np.isin(np.arange(len(self.y)), self.state.set_aside)
 
     @cached_property
     def is_logarithmic(self) -> bool:
@@ -87,25 +92,23 @@ class Assessment:
     @cached_property
     def values(self) -> Floats:
         """X as numbers."""
-        return self.model.state_.columns.read(self.X)
+        return self.state.columns.read(self.X)
 
     @cached_property
     def is_wild(self) -> Flags:
-        """The cells of X that the fit took as blanks, for lying far from all others."""
-        is_wild = np.full(self.values.shape, False)
-        for column, rows in suspect_cells(self.values, self.model.state_.columns):
-            is_wild[rows, column] = True
-        return is_wild
+        """The cells of X that the fit took as blanks, for being codes such as -999."""
+        is_coded = np.column_stack([is_failure_code(column) for column in self.values.T])
+        return is_coded & ~self.state.columns.is_text
 
     @cached_property
     def encoded(self) -> Floats:
         return to_array(
-            self.model.state_.encoding.apply(to_tensor(np.where(self.is_wild, np.nan, self.values)))
+            self.state.encoding.apply(to_tensor(np.where(self.is_wild, np.nan, self.values)))
         )
 
     @cached_property
     def held_out(self) -> pd.DataFrame:
-        """For each row but the suspects, by its position: y, and the answers of its fold."""
+        """For each row but those set aside, by its position: y, and the answers of its fold."""
         answers = self.model.held_out_predictions(alpha=self.alpha)
         answers = answers[self.is_sound[answers.index]]
         return answers.assign(y=self.y.to_numpy()[answers.index], row=answers.index)
@@ -140,24 +143,23 @@ class Assessment:
         return np.sqrt((self.errors**2).mean())
 
     @cached_property
-    def new_family_tier(self) -> Tier | None:
-        """The hardest kind of new row in the inputs, other than a name or a grid's level."""
-        state = self.model.state_
-        has_between = ~state.columns.is_text & (state.design.n_levels > 2)
-        tiers = [t for t in state.tiers[1:] if has_between[t.families[0].columns].sum() > 1]
-        return tiers[-1] if tiers else None
+    def group_columns(self) -> list[str]:
+        """Those by which the model found the rows to fall into groups, if it did."""
+        groups = self.state.groups
+        return (
+            []
+            if groups is None
+            else list(self.X.columns[self.state.encoding.numeric[groups.inputs]])
+        )
 
     @cached_property
     def check(self) -> Check:
-        groups, cells = self.runs.groups, without_blanks(self.values)
-        units, new_in = groups_or_settings(cells, groups), []
+        groups, new_in = self.runs.groups, self.group_columns
+        units = groups_or_settings(without_blanks(self.values), groups)
         if groups is not None:
             new_in = [str(groups.name)]
-        elif self.new_family_tier is not None:
-            families = self.new_family_tier.families[0]
-            units = families.labels(self.model.state_.design.codes(cells, are_own=True))
-            units = pd.factorize(units)[0]
-            new_in = list(self.X.columns[families.columns])
+        elif self.state.groups is not None:
+            units = pd.factorize(self.state.groups.labels(self.encoded))[0]
         share = min(TEST_SHARE, MOST_TEST_ROWS / len(units))
         places = np.random.default_rng(self.seed).permutation(units.max() + 1)[units]
         is_new = places < max(1, round(share * (units.max() + 1)))

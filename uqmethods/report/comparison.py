@@ -99,8 +99,9 @@ class Comparison:
         if len(self.new_families):
             attainable = min(1 - self.alpha, finite["coverage"].max())
             finite = finite[finite["coverage"] >= attainable - MOST_SHORTFALL]
-        proven = [name for name in finite.index if Gives.GUARANTEE in gives(self.estimators[name])]
-        name, leader = (proven or finite.index)[0], finite.index[0]
+        given = {name: gives(self.estimators[name]) for name in finite.index}
+        calibrated = [name for name in given if Gives.CALIBRATED in given[name]]
+        name, leader = (calibrated or finite.index)[0], finite.index[0]
         row = finite.loc[name]
         record = (
             f"It covered {row['coverage']:.1%} of the held-out rows, for a nominal "
@@ -108,8 +109,10 @@ class Comparison:
         ).strip()
         if len(finite) < (summary["status"] == "ok").sum():
             record += " Methods that covered new families far less often were passed over."
+        if calibrated and Gives.GUARANTEE not in given[name]:
+            record += " Its coverage is checked by simulation, and not proven."
         conformal = "conformal methods, which calibrate their coverage on held-out rows"
-        if not proven:
+        if not calibrated:
             reason = (
                 "It has the best interval score, but no guarantee: no conformal method gave finite "
                 f"intervals here. {record}"
@@ -120,8 +123,8 @@ class Comparison:
             gain = (row["gap"] - finite["gap"].iloc[0]) / row["interval_score"]
             chance = ", which may be chance" if not row["gap"] > 2 * row["gap_se"] else ""
             reason = (
-                f"It has the best interval score of the {conformal}. {record} {leader}, which has "
-                f"no guarantee, scored {gain:.0%} better{chance}."
+                f"It has the best interval score of the {conformal}. {record} {leader}, which is "
+                f"not calibrated, scored {gain:.0%} better{chance}."
             )
         return Recommendation(name, reason)
 

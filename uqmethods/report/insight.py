@@ -10,7 +10,6 @@ from scipy.spatial import KDTree
 from scipy.stats import qmc
 
 from uqmethods.core.arrays import Floats, to_array, to_tensor
-from uqmethods.core.warps import bent
 from uqmethods.report.assessment import Assessment, spans_decades
 from uqmethods.report.trial import forecast
 
@@ -32,7 +31,7 @@ class Insight:
 
     @cached_property
     def varied(self) -> list[str]:
-        sources = np.unique(self.assessment.model.state_.encoding.sources)
+        sources = np.unique(self.assessment.state.encoding.sources)
         return [name for name in self.X.columns[sources] if self.X[name].nunique() > 1]
 
     def _rng(self) -> np.random.Generator:
@@ -58,10 +57,9 @@ class Insight:
         return pd.Series(shares, self.varied).sort_values(ascending=False)
 
     def _places(self, X: pd.DataFrame) -> Floats:
-        """The rows as the domain sees them, with every input between 0 and 1."""
-        state = self.assessment.model.state_
-        U = state.encoding.apply(to_tensor(state.columns.read(X)))
-        return to_array(bent(U, to_tensor(state.members.usual_bends[: U.shape[1]])))
+        """The rows as the domain sees them, with a range of 1 in every input."""
+        state = self.assessment.state
+        return to_array(state.inputs(to_tensor(state.columns.read(X)))[0])
 
     @cached_property
     def central_row(self) -> pd.DataFrame:
@@ -89,7 +87,7 @@ class Insight:
     def next_runs(self) -> pd.DataFrame:
         """Within the domain, where the intervals are wide and no run, old or new, is near."""
         X = self._candidates()
-        answers, target = self.answers(X), self.assessment.model.state_.target
+        answers, target = self.answers(X), self.assessment.state.target
         lower, upper = (
             to_array(target.forward(to_tensor(answers[end].to_numpy(copy=True))))
             for end in ("lower", "upper")
@@ -97,7 +95,7 @@ class Insight:
         worth = np.where(answers["inside"], upper - lower, 0)
         # Inputs that do not matter count for little in a distance.
         weights = self.importance.reindex(X.columns).fillna(0).to_numpy() ** 0.5 + 0.1
-        sources = self.assessment.model.state_.encoding.sources
+        sources = self.assessment.state.encoding.sources
         known = self.X.sample(min(len(self.X), 5000), random_state=self._rng())
         places, old = (
             self._places(own) * (weights[sources] if len(sources) else 1) for own in (X, known)

@@ -101,10 +101,14 @@ def _comparison(findings: "Findings") -> dict[str, Any]:
 
 def _suspects(insight: Insight) -> pd.DataFrame:
     own = insight.assessment
-    X, y = (part[~own.is_sound][:MOST_SUSPECTS] for part in (own.X, own.y))
+    rows = sorted([*own.state.set_aside, *own.state.outliers])[:MOST_SUSPECTS]
+    X, y = own.X.iloc[rows], own.y.iloc[rows]
     if X.empty:
         return X
-    expected = insight.answers(X)[["prediction", "lower", "upper"]].map(number)
+    # The model has seen a row that was kept, so that row's answers come from its fold.
+    expected = insight.answers(X)[["prediction", "lower", "upper"]].set_axis(rows)
+    expected.update(own.held_out)
+    expected = expected.map(number)
     return pd.DataFrame(
         {f"{y.name} in the file": y, "expected": expected["prediction"].to_numpy()}
         | {"from": expected["lower"].to_numpy(), "to": expected["upper"].to_numpy()}

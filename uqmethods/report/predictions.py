@@ -55,10 +55,9 @@ class Inputs(NamedTuple):
         names = list(model.feature_names_in_)
         if not isinstance(model, Surrogate):
             return cls(names, {}, {}, {})
-        columns, design = model.state_.columns, model.state_.design
+        columns = model.state_.columns
         texts = {names[i]: columns.names[i] for i in np.flatnonzero(columns.is_text)}
-        constants = {names[i]: design.levels[i].mean() for i in design.constant_columns}
-        constants = {name: value for name, value in constants.items() if name not in texts}
+        constants = {names[i]: value for i, value in model.state_.constants.items()}
         return cls(names, texts, constants, dict(zip(names, model.state_.units, strict=False)))
 
 
@@ -186,7 +185,7 @@ def _novelties(model: Surrogate, X: pd.DataFrame) -> list[str]:
     numeric, encoding = state.encoding.numeric, state.encoding
     places = (values[:, numeric] - encoding.low) / encoding.span
     is_new[:, numeric] = (places < 0) | (places > 1)
-    is_new[:, state.had_no_blank] |= np.isnan(values[:, state.had_no_blank])
+    is_new[:, encoding.had_no_blank] |= np.isnan(values[:, encoding.had_no_blank])
     if is_new.any():
         suspects = is_new.any(axis=1)
         is_new[suspects] &= ~model.in_domain(X[suspects])[:, None]

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from uqmethods.conformal.ranks import min_calibration_size
-from uqmethods.core.arrays import to_array, to_tensor
 from uqmethods.core.words import columns_named, listed, rows_named
 from uqmethods.io.cells import Doubt
 from uqmethods.report.assessment import Assessment
@@ -17,7 +16,7 @@ from uqmethods.report.leaks import EVEN, dependent_inputs, evenness, revealing_i
 USELESS, BEHIND_LINE = 0.9, 1.25
 # Shares of the rows that are worth a warning.
 MANY_LOST, MANY_ALIKE = 0.1, 0.1
-# On this many times the error, rows of a new family deserve a warning of their own.
+# On this many times the error, rows of a new group deserve a warning of their own.
 HARDER = 1.5
 # An optimiser's last third of runs scatters by less than this share of its first third.
 CONVERGING, LEAST_PATH = 0.35, 20
@@ -97,7 +96,7 @@ def _weaknesses(own: Assessment) -> Iterator[str]:
     if own.check.coverage_range[1] < nominal:
         yield f"The intervals held less often than {own.level}, by more than chance explains."
     n_units, needed = (
-        own.model.state_.tiers[0].scores.n_units,
+        own.state.schemes[0].calibration.n_units,
         min_calibration_size(alpha=own.alpha / 2),
     )
     if n_units < needed:
@@ -131,8 +130,15 @@ def _leaks(insight: Insight) -> Iterator[str]:
 def _doubts_of_rows(own: Assessment, n_rows_in_file: int) -> Iterator[str]:
     if not own.is_sound.all():
         yield (
-            f"The target looks wrong in {rows_named(own.y.index[~own.is_sound])}. The figures "
-            "above leave such rows out, so they are too kind if those values are real."
+            f"The target looks like a code for a failed run in "
+            f"{rows_named(own.y.index[~own.is_sound])}. The model and the figures above leave "
+            "such rows out."
+        )
+    if len(outliers := own.state.outliers):
+        yield (
+            f"The target is far from what the other rows suggest in "
+            f"{rows_named(own.y.index[outliers])}. That may be real, so the model and the figures "
+            "above keep such rows. Check them."
         )
     if own.is_wild.any():
         columns, rows = own.X.columns[own.is_wild.any(axis=0)], own.X.index[own.is_wild.any(axis=1)]
@@ -155,24 +161,22 @@ def _doubts_of_rows(own: Assessment, n_rows_in_file: int) -> Iterator[str]:
 
 
 def _doubts_of_design(own: Assessment) -> Iterator[str]:
-    state = own.model.state_
-    for tier in state.tiers[1:]:
-        assert tier.record is not None
-        rows, centres = (
-            tier.record.rows,
-            to_array(state.target.back(to_tensor(tier.record.centres))),
+    state = own.state
+    if own.group_columns:
+        answers, n_groups = (
+            state.held_out_in(-1, own.alpha),
+            state.schemes[-1].calibration.n_units,
         )
-        errors = (own.scaled(centres) - own.scaled(own.y.iloc[rows]))[own.is_sound[rows]]
+        errors = own.scaled(answers["prediction"]) - own.scaled(own.y.iloc[answers.index])
         if (rmse := float(np.sqrt(np.mean(errors**2)))) > HARDER * own.rmse["model"]:
-            columns = own.X.columns[tier.families[0].columns]
-            few = " So few give no guarantee." * (
-                tier.scores.n_units < min_calibration_size(alpha=own.alpha / 2)
+            few = " So few cannot calibrate them." * (
+                n_groups < min_calibration_size(alpha=own.alpha / 2)
             )
             yield (
                 f"That accuracy is for rows like the known ones. At new values of "
-                f"{listed([*map(repr, columns)])}, the error was {_typical_error(own, rmse)}, and "
-                f"the intervals there are wider. {tier.scores.n_units:,} such cases could be "
-                f"tested.{few}"
+                f"{listed([*map(repr, own.group_columns)])}, the error was "
+                f"{_typical_error(own, rmse)}, and the intervals there are wider. {n_groups:,} "
+                f"such cases could be tested.{few}"
             )
     numeric, third = own.encoded[:, : len(state.encoding.numeric)], len(own.y) // 3
     if len(own.y) >= LEAST_PATH and numeric.size:

@@ -13,11 +13,10 @@ from torch import Tensor
 
 from uqmethods.core.arrays import Flags, Floats, Indices, like, to_array
 from uqmethods.core.state import State, same_shape
-from uqmethods.core.suspects import INPUT_GAP, gross_rows
 
 BLANKS = ["", "nan", "na", "n/a", "#n/a", "null", "-"]
-# A name gets an input of its own if it is among this many of the commonest.
-MOST_NAMES = 50
+# Each name becomes an input, and more would fill the memory.
+MOST_NAMES = 1000
 # With more distinct numbers than this, a column that also holds text is damaged, not categorical.
 MOST_NUMBERS_AS_NAMES = 12
 
@@ -60,7 +59,7 @@ def as_frame(X: Any) -> pd.DataFrame:
 class Columns(State):
     """The user's columns. ``names`` lists the values of each column of text, commonest first.
 
-    Text that differs on most rows, such as a run's name, can predict nothing. It lists none.
+    Text that most rows share with no other row, such as a run's name, is a label. It lists none.
     """
 
     labels: list[Any]
@@ -71,11 +70,7 @@ class Columns(State):
     def of(cls, frame: pd.DataFrame) -> Self:
         columns = [frame.iloc[:, i] for i in range(frame.shape[1])]
         is_text = np.array([_is_text(column) for column in columns])
-        names: list[list[str]] = [
-            _names(column).value_counts().index.tolist() if text else []
-            for column, text in zip(columns, is_text, strict=True)
-        ]
-        names = [own if len(own) <= len(frame) / 2 else [] for own in names]
+        names = [_categories(c) if text else [] for c, text in zip(columns, is_text, strict=True)]
         has_names = all(isinstance(label, str) for label in frame.columns)
         return cls(list(frame.columns if has_names else range(len(columns))), is_text, names)
 
@@ -154,6 +149,18 @@ def _names(column: pd.Series) -> pd.Series:
     )
 
 
+def _categories(column: pd.Series) -> list[str]:
+    counts = _names(column).value_counts()
+    if (counts == 1).sum() > len(column) / 2:
+        return []
+    if len(counts) > MOST_NAMES:
+        raise ValueError(
+            f"Column {column.name!r} has {len(counts):,} different names, and the limit is "
+            f"{MOST_NAMES:,}. Take it out of X. If it marks related rows, pass it as groups."
+        )
+    return counts.index.tolist()
+
+
 def _is_text(column: pd.Series) -> bool:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return True
@@ -183,8 +190,7 @@ class Encoding(State):
             is_blank = np.isnan(column)
             if columns.is_text[i]:
                 if len(columns.names[i]) > 1:
-                    counts = np.bincount(column.astype(int))[:MOST_NAMES]
-                    flags += [(i, float(place)) for place in np.flatnonzero(counts > 1)]
+                    flags += [(i, float(place)) for place in range(len(columns.names[i]))]
             elif not is_blank.all():
                 if np.nanmin(column) < np.nanmax(column):
                     numeric.append(i)
@@ -208,6 +214,10 @@ class Encoding(State):
         """The user's column behind each input."""
         return np.r_[self.numeric, self.flag_columns]
 
+    @cached_property
+    def had_no_blank(self) -> Indices:
+        return np.setdiff1d(self.numeric, self.flag_columns[np.isnan(self.flag_values)])
+
     @property
     def ties(self) -> Indices:
         """The same number for all the flags of one column, and for each other input its own."""
@@ -225,13 +235,3 @@ class Encoding(State):
             return numbers
         cells, wanted = values[:, self.flag_columns.tolist()], like(self.flag_values, values)
         return torch.cat([numbers, (cells == wanted) | (cells.isnan() & wanted.isnan())], dim=1)
-
-
-def suspect_cells(values: Floats, columns: Columns) -> list[tuple[int, Indices]]:
-    """For each numeric column that has any, the rows whose value is far from all the others."""
-    found = []
-    for i in np.flatnonzero(~columns.is_text):
-        known = np.flatnonzero(~np.isnan(values[:, i]))
-        if len(rows := known[gross_rows(values[known, i], INPUT_GAP)]):
-            found.append((int(i), rows))
-    return found

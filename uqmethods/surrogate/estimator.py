@@ -1,20 +1,19 @@
 """The estimator."""
 
+from numbers import Real
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from uqmethods.conformal.distribution import ConformalDistribution
 from uqmethods.conformal.requests import Request
-from uqmethods.core.arrays import Flags, Table, Values, as_given, to_array, to_tensor
-from uqmethods.core.checks import check_fraction, check_groups, check_target
+from uqmethods.core.arrays import Flags, Floats, Table, Values, as_given, to_array, to_tensor
+from uqmethods.core.checks import check_count, check_fraction, check_groups, check_target
 from uqmethods.core.devices import check_device, prediction_device
 from uqmethods.core.estimator import Regressor
 from uqmethods.core.predictions import Gives, Interval
@@ -23,28 +22,31 @@ from uqmethods.core.seeds import Seed, make_generator
 from uqmethods.core.state import from_state
 from uqmethods.core.warnings import warn_of_changed_constants
 from uqmethods.surrogate.columns import as_frame
-from uqmethods.surrogate.fitting import Fit
-from uqmethods.surrogate.state import BLOCK_ROWS, Fitted
-from uqmethods.surrogate.target import check_bounds
+from uqmethods.surrogate.distribution import ConformalDistribution
+from uqmethods.surrogate.fitting import Bounds, fit
+from uqmethods.surrogate.state import Answering
 
 LEAST_ROWS = 4
 
 
 class Surrogate(Regressor):
-    """The model to use when in doubt: it makes the choices that an expert would make.
+    """The model to use when in doubt: a Bayesian Gaussian process, calibrated on held-out rows.
 
-    It learns a scale for the target and for each input, sets gross errors aside, blends Gaussian
-    processes and networks, and calibrates on rows that are as new to them as your query is.
+    It learns a warp of the target and of each input, and allows for heavy-tailed noise. Beyond 200
+    rows it is stacked with a deep ensemble. Its coverage is checked by simulation, and not proven.
     X may hold text, booleans and blanks. A data frame's columns are matched by name.
+
+    Every row is kept, unless its target is a code such as -999 or 1e30 that lies far from all the
+    others. Such a code among the inputs is taken as a blank. Both give a ``DataWarning``.
 
     Parameters
     ----------
     bounds
-        ``(lower, upper)``: no answer leaves this range. An end that is ``None`` is read from the
-        data. It is zero if no target lies beyond zero, and 1 or 100 if several targets reach that
-        ceiling and none passes it. An infinite end is open, whatever the data.
+        ``(lower, upper)``: no answer leaves this range. An end that is ``None`` is open, unless the
+        targets pile up on their least or largest value, with five times as many rows as on any
+        value between. An infinite end is open, whatever the data.
     random_state
-        Seeds the folds and the networks.
+        Seeds the folds, the sampler and the networks.
     device
         ``"cpu"`` or ``"cuda"``. A model fitted on CUDA predicts on the CPU where there is no GPU.
     verbose
@@ -59,7 +61,7 @@ class Surrogate(Regressor):
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
-    state_: Fitted
+    state_: Answering
     notes_: list[str] = from_state("notes")
 
     def __init__(
@@ -77,22 +79,20 @@ class Surrogate(Regressor):
 
     @property
     def gives(self) -> Gives:
-        return Gives.INTERVALS | Gives.GUARANTEE
+        return Gives.INTERVALS | Gives.CALIBRATED
 
     def fit(self, X: Table | Tensor, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Fit and calibrate.
 
-        Replicates, sweeps and grids are found from X. ``groups`` replaces that search: every
-        interval is then for a point in a new group.
+        Sweeps and replicates are found from the columns of X whose values tie together. ``groups``
+        replaces that search: every interval is then for a point in a new group.
         """
-        device, bounds = check_device(self.device), check_bounds(self.bounds)
+        device, bounds = check_device(self.device), _check_bounds(self.bounds)
         frame, target = as_frame(X), check_target(y)
         check_consistent_length(frame, target)
         if len(target) < LEAST_ROWS:
             raise ValueError(f"Surrogate needs {LEAST_ROWS} rows; got {len(target)} sample(s).")
         codes = None if groups is None else check_groups(groups, len(target))
-        if codes is not None and len(target) - np.bincount(codes).max() < 2:
-            raise ValueError("groups must leave at least two rows outside the largest group.")
         if isinstance(y, pd.Series) and not isinstance(X, pd.DataFrame):
             frame = frame.set_axis(y.index)
         elif isinstance(y, pd.Series) and _is_reordered(frame.index, y.index):
@@ -102,8 +102,10 @@ class Surrogate(Regressor):
             )
         with progress(self.verbose, "step") as report_step:
             name = y.name if isinstance(y, pd.Series) and isinstance(y.name, str) else "y"
-            fit = Fit(frame, target, name, make_generator(self.random_state))
-            state = fit.run(codes, bounds, device, report_step)
+            rng = make_generator(self.random_state)
+            state = fit(
+                frame, pd.Series(target, name=name), codes, bounds, device, rng, report_step
+            )
         named = SimpleNamespace(n_features_in_=frame.shape[1])
         if state.columns.has_names:
             named.feature_names_in_ = np.array(state.columns.labels, dtype=object)
@@ -115,8 +117,8 @@ class Surrogate(Regressor):
         For a target that needed no transform this is the mean. On a logarithmic scale it is the
         geometric mean, which is near the median. The median itself is in :meth:`predict_dist`.
         """
-        blocks = self._values(X).split(BLOCK_ROWS)
-        return as_given(torch.cat([self.state_.point(block) for block in blocks]), X)
+        values = self._values(X)
+        return as_given(self.state_.point(values), X)
 
     def predict_interval(
         self, X: Table | Values, *, alpha: float | tuple[float, float] = 0.1
@@ -131,7 +133,7 @@ class Surrogate(Regressor):
         values = self._values(X)
         distribution = self.state_.distribution(values)
         distribution.warn_if_unresolved(min(rate for rate in (below, above) if rate))
-        lower, upper = distribution.bound(below, -1), distribution.bound(above, 1)
+        lower, upper = distribution.bounds(below, above)
         return Interval(as_given(lower, X), as_given(upper, X))
 
     def predict_dist(self, X: Table | Tensor) -> ConformalDistribution:
@@ -142,31 +144,31 @@ class Surrogate(Regressor):
     def held_out_predictions(self, *, alpha: float = 0.1) -> pd.DataFrame:
         """Each training row's ``prediction``, ``lower`` and ``upper``, from a fold without it.
 
-        The index is the row's position. A row that was dropped as an error is absent, and so are
-        most rows of a table of over 20,000. The pilot saw all rows, so the errors may be slightly
-        too small, and the intervals cover about as often as asked by construction.
+        The index is the row's position. A row that was set aside is absent, and so are all but
+        10,000 rows of a larger table. Some choices were made from all rows, so the errors may be
+        slightly too small, and the intervals cover about as often as asked by construction.
         """
         check_is_fitted(self)
-        tier, target = self.state_.tiers[0], self.state_.target
-        if (record := tier.record) is None:
-            raise ValueError("This model was saved without its held-out rows. Fit it again.")
-        distribution = ConformalDistribution([*record.parts(tier.scores)], target)
-        columns = {
-            "prediction": target.back(to_tensor(record.centres)),
-            "lower": distribution.bound(check_fraction(alpha) / 2, -1),
-            "upper": distribution.bound(alpha / 2, 1),
-        }
-        arrays = {name: to_array(values) for name, values in columns.items()}
-        return pd.DataFrame(arrays | {"fold": record.folds}, record.rows).sort_index()
+        return self.state_.held_out(check_fraction(alpha))
 
     def in_domain(self, X: Table | Tensor) -> Flags:
         """False for each row that is unlike the training rows. Its interval is only a guess.
 
-        A row is outside if it is further from the training rows than they are from each other,
-        lies beside a suspect row, or has a name, a blank or a third value that its column lacked.
+        A row is outside if it is further from the training rows than held-out ones were, is off a
+        constraint that they all obey, or has a name, a blank or a third value that its column
+        lacked.
         """
-        blocks = self._values(X, warns=False).detach().split(BLOCK_ROWS)
-        return np.concatenate([to_array(self.state_.excess(block)) == 0 for block in blocks])
+        values = self._values(X, warns=False).detach()
+        return self.state_.in_domain(values)
+
+    def sample(self, X: Table | Tensor, n_samples: int = 1, *, random_state: Seed = 0) -> Floats:
+        """Draws of the whole function, without noise, of shape (rows, n_samples).
+
+        One seed and one ``n_samples`` give the same functions at any X. They come from the
+        posterior of the Gaussian process, and are not calibrated as the intervals are.
+        """
+        values, n_samples = self._values(X).detach(), check_count(n_samples, "n_samples")
+        return to_array(self.state_.sample(values, n_samples, make_generator(random_state)))
 
     def _values(self, X: Any, warns: bool = True) -> Tensor:
         check_is_fitted(self)
@@ -175,7 +177,7 @@ class Surrogate(Regressor):
             raise TypeError("A tensor cannot hold the text that the fit had. Pass a data frame.")
         array = state.columns.read(to_array(X.double()) if isinstance(X, Tensor) else X)
         if warns:
-            warn_of_changed_constants(state.design.changed_constants(array), state.columns.labels)
+            warn_of_changed_constants([*state.changed_constants(array)], state.columns.labels)
         values = X.double() if isinstance(X, Tensor) else to_tensor(array)
         return values.to(prediction_device(self.device))
 
@@ -187,3 +189,14 @@ class Surrogate(Regressor):
 
 def _is_reordered(first: pd.Index, second: pd.Index) -> bool:
     return not first.equals(second) and set(first) == set(second)
+
+
+def _check_bounds(bounds: Any) -> Bounds:
+    if bounds is None:
+        return None, None
+    is_pair = isinstance(bounds, tuple | list | np.ndarray) and len(bounds) == 2
+    if is_pair and all(end is None or isinstance(end, Real) for end in bounds):
+        low, high = (None if end is None else float(end) for end in bounds)
+        if (-np.inf if low is None else low) < (np.inf if high is None else high):
+            return low, high
+    raise ValueError(f"bounds must be (lower, upper), in rising order, or None; got {bounds!r}.")

@@ -1,158 +1,193 @@
 """The steps of a surrogate's fit, in order."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
 
-from uqmethods.core.arrays import Flags, Floats, Indices, to_array, to_tensor
-from uqmethods.core.design import Design, without_blanks
-from uqmethods.core.suspects import gross_rows, is_code
-from uqmethods.core.warps import bent, evening_bend
+from uqmethods.core.arrays import Floats, Indices, to_array, to_tensor
+from uqmethods.core.state import stack as stacked
+from uqmethods.core.suspects import is_failure_code
 from uqmethods.gp.estimator import informative_rows
-from uqmethods.gp.search import Report
-from uqmethods.gp.warped import WarpedSearch
-from uqmethods.surrogate.columns import Columns, Encoding, suspect_cells
+from uqmethods.surrogate.calibration import Calibration
+from uqmethods.surrogate.columns import Columns, Encoding
 from uqmethods.surrogate.domain import Domain
-from uqmethods.surrogate.effects import Effects, candidate_effects
-from uqmethods.surrogate.folds import Trial, family_trials, main_trial
-from uqmethods.surrogate.held_out import HeldOut
+from uqmethods.surrogate.groups import Groups
+from uqmethods.surrogate.inference import Posterior
+from uqmethods.surrogate.members import (
+    FEW_ROWS,
+    MOST_ROWS,
+    Folds,
+    Members,
+    fit_members,
+    predict_members,
+)
 from uqmethods.surrogate.notes import Notes
-from uqmethods.surrogate.pilot import Pilot
-from uqmethods.surrogate.screening import in_units, screen
-from uqmethods.surrogate.state import Fitted
-from uqmethods.surrogate.target import Bounds, TargetScale, bounds_of
-from uqmethods.surrogate.training import Training
+from uqmethods.surrogate.prior import Prior
+from uqmethods.surrogate.stacking import Stack
+from uqmethods.surrogate.state import Fitted, Scheme
+from uqmethods.surrogate.warps import Target, usual_strengths, usual_target_strengths
 
-# Up to this many settings, each fold learns its own hyperparameters: shared ones would flatter it.
-FEW_SETTINGS = 200
-# The most rows that a Gaussian process is given, if each fold has its own and if not.
-ROWS_OF_OWN_PROCESS, ROWS_OF_SHARED_PROCESS = 300, 1500
-# Families get effects of their own if that gains this much log likelihood. Separate specimens
-# usually do differ, so they get theirs unless it loses as much.
-LEAST_EVIDENCE = 3.0
-# Networks add nothing where a process of few rows errs by less than this share of y's spread.
-SMALL_ERROR = 0.01
-# More suspects than this may be a real tail, so they stay in the calibration.
-MOST_DISMISSED = 2
-# A member with less weight than this is not worth its time.
-LEAST_WEIGHT = 0.03
+# As the user gives them: None is an end that is left to the data.
+Bounds: TypeAlias = tuple[float | None, float | None]
+
+# An end is a pile if it has this many times the rows of any value between the ends.
+PILE = 5
+# A row is named if it errs by this many scales, and by over half the targets' own spread.
+OUTLYING = 6
 
 
-class Fit:
-    """A table as numbers, with all that can be learned from its inputs alone."""
+def fit(
+    frame: pd.DataFrame,
+    y: pd.Series,
+    groups: Indices | None,
+    bounds: Bounds,
+    device: torch.device,
+    rng: np.random.Generator,
+    report_step: Callable[[], object],
+) -> Fitted:
+    columns = Columns.of(frame)
+    notes = Notes(columns, frame.index)
+    targets = y.to_numpy()
+    values, set_aside = _without_codes(columns.read(frame), targets, notes)
+    kept = np.setdiff1d(np.arange(len(y)), set_aside)
+    ends, is_inferred = _bounds(targets, kept, bounds, notes)
+    encoding = Encoding.of(values[kept], columns)
+    notes.inputs(values[kept], encoding)
 
-    def __init__(
-        self, frame: pd.DataFrame, y: Floats, target_name: str, rng: np.random.Generator
-    ) -> None:
-        self.target_name = target_name
-        units = frame.attrs.get("units")
-        self.units = [str(units.get(name, "")) for name in frame] if isinstance(units, dict) else []
-        self.y, self.rng, self.columns = y, rng, Columns.of(frame)
-        self.notes, values = Notes(self.columns, frame.index), self.columns.read(frame).copy()
-        for column, rows in suspect_cells(values, self.columns):
-            self.notes.suspect_inputs(column, rows, values[rows, column])
-            values[rows, column] = np.nan
-        self.encoding = Encoding.of(values, self.columns)
-        self.U = to_array(self.encoding.apply(to_tensor(values)))
-        self.bends = np.array([evening_bend(column) for column in self.U.T])
-        self.notes.inputs(values, self.encoding, self.bends)
-        cells = without_blanks(values)
-        self.design = Design.of(cells, finds_clusters=True)
-        self.codes = self.design.codes(cells, are_own=True)
-        self.settings = self.design.settings(cells)
-        self.notes.numbered_families(values, self.design)
-        self.is_small = bool(self.settings.max() < FEW_SETTINGS)
+    U = to_array(encoding.apply(to_tensor(values)))
+    # Exact copies count once, or they would prove that there is no noise.
+    rows = rng.permutation(kept[informative_rows(U[kept], targets[kept])])
+    rows = rows if len(rows) > 2 else kept
+    low, span = float(targets[rows].min()), float(np.ptp(targets[rows]))
+    u, n_numeric = (targets[rows] - low) / (span or 1), len(encoding.numeric)
 
-    def run(
-        self, groups: Indices | None, bounds: Bounds, device: torch.device, report_step: Report
-    ) -> Fitted:
-        y, design, settings, rng = self.y, self.design, self.settings, self.rng
-        # Among replicates, the main folds speak for known settings, and a trial for new ones.
-        units = settings if design.replicates is None else np.arange(len(y))
-        trials = [main_trial(units if groups is None else groups, rng)]
+    found = Groups.found_in(U[rows, :n_numeric], rng) if groups is None else None
+    labels = np.full(len(rows), -1) if found is None else found.labels(U[rows])
+    units = [np.arange(len(rows))] + [labels] * (found is not None)
+    if groups is not None:
+        units = [labels := _numbered(groups[rows])]
+    folds = [Folds.of(own, rng) for own in units]
+    if found is not None:
+        folds[0] = folds[0].of_known(labels)
 
-        is_suspect = self._gross_errors(bounds)
-        rows = self._pilot_rows(trials[0], is_suspect)
-        search, effects = self._search(rows, is_suspect, device, report_step)
-        pilot, is_suspect = screen(search, y, rows, is_suspect, self.is_small)
-        is_doubtful = is_suspect & ~is_code(y)
-        is_dismissed = is_suspect & (~is_doubtful | (is_doubtful.sum() <= MOST_DISMISSED))
-        self.notes.suspect_targets(y, is_suspect, is_dismissed)
+    ranges = zip(U[rows[:MOST_ROWS]].T, encoding.low, encoding.span, strict=False)
+    usual = [*(usual_strengths(*own) for own in ranges), usual_target_strengths(u, low, span)]
+    peaks = np.r_[[np.zeros(n_numeric + 1)], np.transpose(usual)]
+    prior = Prior(encoding.ties, n_numeric, has_groups=labels.max() >= 0)
+    members = fit_members(
+        Posterior(prior, U[rows], u, labels, peaks, device, report_step), folds, rng
+    )
 
-        target = TargetScale.of(y[~is_suspect], pilot.power, bounds_of(y[~is_dismissed], bounds))
-        z = to_array(target.forward(to_tensor(np.where(is_dismissed, np.median(y), y))))
-        self.notes.target(target, bounds, is_constant=not np.ptp(z))
+    # A copy of a row has the held-out answers of the first of its kind.
+    kinds = pd.DataFrame(np.c_[U, targets]).groupby([*range(U.shape[1] + 1)], sort=False).ngroup()
+    schemes = [_scheme(members, i, own, rows, kinds.to_numpy()) for i, own in enumerate(folds)]
+    outliers = _outliers(schemes[0], members.z)
+    notes.outliers(targets, outliers)
+    notes.warps(members.strengths, encoding, is_constant=not span)
+    notes.calibration(members, schemes, found, encoding, are_given=groups is not None)
 
-        if groups is None:
-            trials += family_trials(design, self.codes, self.columns.is_text, settings, pilot, rng)
-        trials = [own for t in trials if (own := t.without(is_suspect, is_dismissed)).folds]
-        has_networks = not self.is_small or pilot.error(settings) > SMALL_ERROR
-        members, opinions = Training(pilot, z, trials).run(self.is_small, has_networks, rng)
+    is_constant = ~columns.is_text & ~np.isin(np.arange(values.shape[1]), encoding.numeric)
+    units_of = frame.attrs.get("units")
+    return Fitted(
+        columns,
+        encoding,
+        notes.all,
+        members.strengths[:-1],
+        found,
+        Target(low, span, float(members.strengths[-1]), ends, is_inferred),
+        members.processes,
+        schemes,
+        Domain.of(
+            U[rows[:MOST_ROWS], :n_numeric],
+            members.V[:MOST_ROWS, :n_numeric].copy(),
+            folds[-1].folds[:MOST_ROWS],
+        ),
+        np.where(is_constant, np.fmax.reduce(values[kept]), np.nan),
+        set_aside,
+        outliers,
+        target_name=str(y.name),
+        units=[str(units_of.get(name, "")) for name in frame] if isinstance(units_of, dict) else [],
+    )
 
-        held_out = HeldOut(trials, opinions, z, is_suspect, settings)
-        is_kept = held_out.weights().mean(axis=0) >= LEAST_WEIGHT
-        members, held_out = members.only(is_kept.tolist()), held_out.only(is_kept)
-        weights = held_out.weights()
-        tiers, errors = held_out.tiers(weights)
-        self.notes.blend(members.names, weights.mean(axis=0), errors[0], z[~is_suspect])
-        self.notes.calibration(tiers, errors, design, len(weights), groups is not None)
 
-        inputs = self.columns, self.encoding, effects, design
-        domain = self._domain(trials[0], is_suspect)
-        findings = self.notes.all, self.target_name, self.units, np.flatnonzero(is_suspect)
-        return Fitted(*inputs, target, members, weights, tiers, domain, *findings)
+def _numbered(groups: Indices) -> Indices:
+    labels = pd.factorize(groups)[0]
+    if len(labels) - np.bincount(labels).max() < 2:
+        raise ValueError("groups must leave at least two different rows outside the largest group.")
+    return labels
 
-    def _gross_errors(self, bounds: Bounds) -> Flags:
-        is_suspect = np.isin(np.arange(len(self.y)), gross_rows(self.y))
-        low, high = (np.nan if end is None else end for end in bounds)
-        if len(outside := np.flatnonzero(((self.y < low) | (self.y > high)) & ~is_suspect)):
-            raise ValueError(
-                f"y is outside bounds={bounds} in {self.notes.rows(outside)}, first at "
-                f"{self.y[outside[0]]:g}. Correct the values, or the bounds."
-            )
-        return is_suspect
 
-    def _pilot_rows(self, main: Trial, is_suspect: Flags) -> Indices:
-        # One split keeps its guarantee only if nothing is learned from its held-out rows.
-        rows = self.rng.permutation(len(self.y) if main.folds[1:] else main.folds[0].training)
-        rows = rows[~is_suspect[rows]]
-        if self.is_small:  # Take one row of each setting, then a second, and so on.
-            turns = pd.Series(rows).groupby(self.settings[rows]).cumcount().to_numpy()
-            rows = rows[turns.argsort(kind="stable")[:ROWS_OF_OWN_PROCESS]]
-        rows = rows[:ROWS_OF_SHARED_PROCESS]
-        return rows[informative_rows(self.U[rows], self.y[rows])]
+def _without_codes(values: Floats, y: Floats, notes: Notes) -> tuple[Floats, Indices]:
+    """A code such as -999 is a blank among the inputs, and sets its row aside as a target."""
+    is_coded = np.column_stack([is_failure_code(column) for column in values.T])
+    is_coded &= ~notes.columns.is_text
+    for column in np.flatnonzero(is_coded.any(axis=0)).tolist():
+        notes.coded_input(column, np.flatnonzero(is_coded[:, column]), values[:, column])
+    if len(set_aside := np.flatnonzero(is_failure_code(y))):
+        notes.coded_targets(y, set_aside)
+    return np.where(is_coded, np.nan, values), set_aside
 
-    def _search(
-        self, rows: Indices, is_suspect: Flags, device: torch.device, report_step: Report
-    ) -> tuple[WarpedSearch, Effects | None]:
-        """The rows as the processes see them: with effects of families, if those explain more."""
-        ties, y = self.encoding.ties, in_units(self.y, is_suspect)
-        bends = self.bends[np.unique(ties, return_index=True)[1]]
-        best = plain = WarpedSearch(self.U, y, ties, bends, device, report_step, learns_power=True)
-        candidates = candidate_effects(self.U, self.encoding.numeric, self.design, self.codes)
-        chosen, least = None, Pilot.of(plain, rows).misfit if candidates else 0
-        for effects in candidates:
-            search = replace(
-                plain,
-                U=to_array(effects.append_to(to_tensor(self.U))),
-                ties=np.r_[ties, np.full(len(effects.centres), len(bends))],
-                usual_bends=np.r_[bends, 0],
-            )
-            handicap = -LEAST_EVIDENCE if effects.are_of_specimens else LEAST_EVIDENCE
-            if (misfit := Pilot.of(search, rows).misfit + handicap) < least:
-                best, chosen, least = search, effects, misfit
-        if chosen is not None:
-            self.notes.effects(self.encoding.numeric[chosen.inputs])
-        return best, chosen
 
-    def _domain(self, main: Trial, is_suspect: Flags) -> Domain:
-        V = to_array(bent(to_tensor(self.U), to_tensor(self.bends)))
-        families = [own.labels(self.codes) for own in self.design.families if len(own) > 2]
-        levels = self.codes[:, self.encoding.numeric]
-        held_out = [labels[~is_suspect] for labels in (self.settings, main.units, *families)]
-        domain = Domain.of(V[~is_suspect], levels[~is_suspect], held_out, self.rng)
-        # A lone suspect may be the only sign of a cliff, so nothing can be said beside it.
-        doubts = V[is_suspect & ~is_code(self.y)]
-        return replace(domain, doubts=doubts) if len(doubts) <= MOST_DISMISSED else domain
+def _bounds(y: Floats, kept: Indices, given: Bounds, notes: Notes) -> tuple[Floats, np.ndarray]:
+    """The ends that were given, and any other on which the targets pile up. Which were inferred."""
+    ends = np.array(
+        [own if end is None else end for end, own in zip(given, (-np.inf, np.inf), strict=True)]
+    )
+    if len(outside := kept[(y[kept] < ends[0]) | (y[kept] > ends[1])]):
+        raise ValueError(
+            f"y is outside bounds={given} in {notes.rows(outside)}, first at {y[outside[0]]:g}. "
+            "Correct the values, or the bounds."
+        )
+    values, counts = np.unique(y[kept], return_counts=True)
+    is_pile = counts[[0, -1]] >= PILE * (counts[1:-1].max() if len(counts) > 2 else np.inf)
+    is_inferred = is_pile & [end is None for end in given]
+    for side in np.flatnonzero(is_inferred).tolist():
+        notes.pile(values[-side], counts[-side], side)
+    return np.where(is_inferred, values[[0, -1]], ends), is_inferred
+
+
+def _scheme(members: Members, i: int, folds: Folds, rows: Indices, kinds: Indices) -> Scheme:
+    held, z = folds.held_out, members.z[folds.held_out]
+    stack = Stack.of(members.held_out[i], z, folds.units[held])
+    centres, scales, _ = map(to_array, stack.combine(to_tensor(members.held_out[i])))
+    scores = (z - centres) / scales
+    if i == 0:
+        # So that a value which was observed never gets a tiny chance at its own inputs.
+        far = np.argsort(-np.abs(scores))[: 2 + len(scores) // 50]
+        seen = _scores_when_seen(members, stack, held[far])
+        scores[far] = np.where(
+            scores[far] > 0, seen.clip(min=scores[far]), seen.clip(max=scores[far])
+        )
+    order = np.argsort(scores)
+    rising = held[order]
+    calibration = Calibration(
+        members.V[rising],
+        centres[order],
+        scales[order],
+        scores[order],
+        folds.units[rising],
+        folds.folds[rising],
+        # So few units can look easy by luck, and the posterior knows better.
+        only_widens=bool(folds.units.max() < FEW_ROWS),
+    )
+    by_kind = np.full(len(kinds), -1)
+    by_kind[kinds[rows[rising]]] = np.arange(len(held))
+    positions = by_kind[kinds]
+    positions[rows[rising]] = np.arange(len(held))
+    return Scheme(members.networks[i], stack, calibration, positions)
+
+
+def _scores_when_seen(members: Members, stack: Stack, rows: Indices) -> Floats:
+    networks = stacked(members.networks[0]) if members.networks[0] else None
+    V, groups = to_tensor(members.V[rows]), to_tensor(members.processes[-1].groups[rows])
+    centres, scales, _ = stack.combine(predict_members(members.processes, networks, V, groups))
+    return (members.z[rows] - to_array(centres)) / to_array(scales)
+
+
+def _outliers(scheme: Scheme, z: Floats) -> Indices:
+    sizes, (first, third) = np.abs(scheme.calibration.scores), np.quantile(z, [0.25, 0.75])
+    is_far = (sizes > OUTLYING) & (sizes * scheme.calibration.scales > (third - first) / 2)
+    return np.flatnonzero((scheme.positions >= 0) & is_far[scheme.positions])

@@ -1,73 +1,176 @@
-"""The models of a blend: warped Gaussian processes, and networks. Each has a copy for each fold."""
+"""Fitting the members, and asking each about rows that it was denied."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import compress
-from typing import NamedTuple
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
-from uqmethods.core.arrays import Flags, Floats, like
+from uqmethods.core.arrays import Floats, Indices, to_array, to_tensor
+from uqmethods.core.estimator import Rows
 from uqmethods.core.predictions import Predictor
-from uqmethods.core.state import State, stack
-from uqmethods.core.warps import bent
-from uqmethods.gp.local import LocalProcess
-from uqmethods.gp.warped import WarpedProcesses
-from uqmethods.neural.ensemble import NormalNetworks
+from uqmethods.core.seeds import draw_seed
+from uqmethods.neural.ensemble import DeepEnsemble, NormalNetworks
+from uqmethods.surrogate.inference import MAX_STEPS, Mode, Posterior
+from uqmethods.surrogate.kernel import Kernel
+from uqmethods.surrogate.process import Process
+from uqmethods.surrogate.warps import warp_inputs, warp_target
+
+# The one switch: up to this many rows the hyperparameters are sampled, and there is one member.
+FEW_ROWS = 200
+# Rows are dealt into folds. A chain, or a network, is denied a few folds together.
+N_FOLDS, N_CHAINS, N_NETWORKS = 15, 8, 5
+# The most rows that a process conditions on at once, and that are held out to calibrate on.
+MOST_ROWS, MOST_HELD_OUT = 1500, 10_000
+N_NEIGHBOURS = 32
+NETWORK: dict[str, Any] = {"n_frequencies": 12}
 
 
-class Opinions(NamedTuple):
-    """Each member's mean and standard deviation. The member is the first axis."""
+class Folds(NamedTuple):
+    """Each row's unit and fold, and the rows that are held out in their turn."""
 
-    means: Tensor
-    sds: Tensor
+    units: Indices
+    folds: Indices
+    held_out: Indices
 
-    def only(self, is_kept: Flags) -> "Opinions":
-        return Opinions(self.means[is_kept.tolist()], self.sds[is_kept.tolist()])
+    @classmethod
+    def of(cls, units: Indices, rng: np.random.Generator) -> "Folds":
+        """The rows are in random order. Of very many units, the first few folds are enough."""
+        n_units = units.max() + 1
+        folds = (rng.permutation(n_units) % N_FOLDS)[units]
+        held_out = np.flatnonzero(folds < N_FOLDS * MOST_HELD_OUT / n_units)[:MOST_HELD_OUT]
+        return cls(units, folds, held_out)
+
+    def of_known(self, groups: Indices) -> "Folds":
+        """Hold out only the rows whose group stays known, through a row in another fold."""
+        is_spread = pd.Series(self.folds).groupby(groups).transform("nunique").to_numpy() > 1
+        return self._replace(held_out=self.held_out[is_spread[self.held_out]])
+
+    def each(self, n_parts: int = N_FOLDS) -> Iterator[tuple[Indices, Indices]]:
+        """For each part of the folds, the rows outside it, and its places among the held-out."""
+        parts = self.folds * n_parts // (self.folds.max() + 1)
+        for part in np.unique(parts[self.held_out]):
+            yield np.flatnonzero(parts != part), np.flatnonzero(parts[self.held_out] == part)
 
 
-@dataclass(frozen=True, eq=False)
-class Members(State):
-    """Each entry of ``processes`` has a copy for each fold, or one that serves them all."""
+class Members(NamedTuple):
+    """Each scheme has its networks, and its ``held_out`` means and sds: (members, 2, rows)."""
 
-    n_folds: int
-    usual_bends: Floats
-    processes: list[WarpedProcesses]
-    local: list[LocalProcess]
-    networks: list[NormalNetworks]
+    strengths: Floats
+    V: Floats
+    z: Floats
+    processes: list[Process]
+    networks: list[list[NormalNetworks]]
+    held_out: list[Floats]
 
-    @property
-    def names(self) -> list[str]:
-        kernels = [own.processes[0].best.kernel for own in self.processes]
-        names = [f"a Gaussian process with the {kernel} kernel" for kernel in kernels]
-        return names + ["local kriging"] * len(self.local) + ["networks"] * bool(self.networks)
 
-    @cached_property
-    def _stacked_networks(self) -> Predictor:
-        return stack(self.networks)
+def predict_members(
+    processes: list[Process], networks: Predictor | None, V: Tensor, groups: Tensor
+) -> Tensor:
+    """Means and standard deviations, (members, 2, rows). ``networks`` has a copy for each fold."""
+    found = [process.predict(V, groups) for process in processes]
+    if networks is not None:
+        means, sds = networks.point_and_sd(V)
+        found.append(torch.stack([means.mean(dim=0), sds.square().mean(dim=0).sqrt()]))
+    return torch.stack(found)
 
-    def _each(self, U: Tensor) -> list[tuple[Predictor | WarpedProcesses, Tensor]]:
-        each: list[tuple[Predictor | WarpedProcesses, Tensor]] = [(p, U) for p in self.processes]
-        each += [(own, U) for own in self.local]
-        if self.networks:
-            each.append((self._stacked_networks, bent(U, like(self.usual_bends, U))))
-        return each
 
-    def _by_fold(self, results: Sequence[Tensor]) -> Tensor:
-        return torch.stack([result.expand(self.n_folds, -1) for result in results])
+def fit_members(posterior: Posterior, schemes: list[Folds], rng: np.random.Generator) -> Members:
+    """The rows are in random order, so that the first ones are a sample."""
+    mode = posterior.first_mode(np.arange(len(posterior.u))[:FEW_ROWS])
+    return (_sampled if len(posterior.u) <= FEW_ROWS else _stacked)(posterior, mode, schemes, rng)
 
-    def means(self, U: Tensor) -> Tensor:
-        """Of shape (members, folds, rows)."""
-        return self._by_fold([member.point(inputs) for member, inputs in self._each(U)])
 
-    def opinions(self, U: Tensor) -> Opinions:
-        pairs = [member.point_and_sd(inputs) for member, inputs in self._each(U)]
-        return Opinions(*map(self._by_fold, zip(*pairs, strict=True)))
+def _sampled(
+    posterior: Posterior, mode: Mode, schemes: list[Folds], rng: np.random.Generator
+) -> Members:
+    # The last scheme is the coarsest. A row is predicted by the draws of a chain that never saw it.
+    V, z = _warped(posterior, mode)
+    n_parts = min(N_CHAINS, schemes[-1].folds.max() + 1)
+    parts = schemes[-1].folds % n_parts
+    denied = np.arange(N_CHAINS) % n_parts
+    vectors = posterior.draws(mode, V, z, parts != denied[:, None], rng)
+    process = _process(posterior, mode, np.concatenate(vectors), V, z)
+    denied, held_out = np.tile(denied, len(vectors)), []
+    for scheme in schemes:
+        held_out.append(np.empty((1, 2, len(scheme.held_out))))
+        for seen, new in scheme.each():
+            rows = scheme.held_out[new]
+            for part in np.unique(parts[rows]):
+                own = replace(process, kernel=process.kernel.draws(np.flatnonzero(denied == part)))
+                is_own = parts[rows] == part
+                found = _predict(own.rows(seen), process, rows[is_own], posterior)
+                held_out[-1][0][:, new[is_own]] = found
+    return Members(mode.strengths, V, z, [process], [[] for _ in schemes], held_out)
 
-    def only(self, is_kept: Sequence[bool]) -> "Members":
-        processes = list(compress(self.processes, is_kept))
-        local = list(compress(self.local, is_kept[len(self.processes) :]))
-        networks = self.networks if is_kept[-1] else []
-        return replace(self, processes=processes, local=local, networks=networks)
+
+def _stacked(
+    posterior: Posterior, mode: Mode, schemes: list[Folds], rng: np.random.Generator
+) -> Members:
+    # With so many rows the posterior is sharp, and its mode serves every fold.
+    n_rows, steps = len(posterior.u), MAX_STEPS // 2
+    blocks = _close_rows(posterior, mode, min(n_rows, MOST_ROWS), FEW_ROWS + FEW_ROWS // 4, rng)
+    mode = posterior.mode(mode, blocks, steps)
+    blocks = _close_rows(posterior, mode, n_rows, 2 * N_NEIGHBOURS, rng)
+    fine = posterior.mode(mode, blocks, steps, warps=False)
+    V, z = _warped(posterior, mode)
+    whole = _process(posterior, mode, mode.vector[None], V, z)
+    local = replace(_process(posterior, mode, fine.vector[None], V, z), n_neighbours=N_NEIGHBOURS)
+
+    splits = [(scheme, seen, new) for scheme in schemes for seen, new in scheme.each(N_NETWORKS)]
+    ensemble = DeepEnsemble(1, random_state=draw_seed(rng), device=str(posterior.device), **NETWORK)
+    if V.shape[1] > 2 * NETWORK["n_frequencies"]:  # Most of so many inputs need no fine detail.
+        ensemble.set_params(n_frequencies=0)
+    copies = ensemble.fit_copies(Rows(V[seen], z[seen], own.units[seen]) for own, seen, _ in splits)
+    networks = [
+        [copy.state_ for copy, (own, _, _) in zip(copies, splits, strict=True) if own is scheme]
+        for scheme in schemes
+    ]
+
+    held_out = []
+    for scheme, of_scheme in zip(schemes, networks, strict=True):
+        found = np.empty((3, 2, len(scheme.held_out)))
+        for seen, new in scheme.each():
+            for i, process in enumerate([whole.rows(seen[:MOST_ROWS]), local.rows(seen)]):
+                found[i][:, new] = _predict(process, whole, scheme.held_out[new], posterior)
+        for network, (_, new) in zip(of_scheme, scheme.each(N_NETWORKS), strict=True):
+            inputs = to_tensor(V[scheme.held_out[new]], posterior.device)
+            found[2][:, new] = [*map(to_array, network.point_and_sd(inputs))]
+        held_out.append(found)
+    processes = [whole.rows(np.arange(n_rows)[:MOST_ROWS]), local]
+    return Members(mode.strengths, V, z, processes, networks, held_out)
+
+
+def _warped(posterior: Posterior, mode: Mode) -> tuple[Floats, Floats]:
+    U, u, strengths = map(to_tensor, (posterior.U, posterior.u, mode.strengths))
+    return to_array(warp_inputs(U, strengths[:-1])), to_array(warp_target(u, strengths[-1]))
+
+
+def _process(posterior: Posterior, mode: Mode, vectors: Floats, V: Floats, z: Floats) -> Process:
+    kernel = posterior.prior.kernel(to_tensor(vectors))
+    kernel = Kernel(**{name: to_array(part) for name, part in vars(kernel).items()})
+    return Process(kernel, V, z, posterior.groups, np.exp(mode.log_factors))
+
+
+def _predict(process: Process, table: Process, rows: Indices, posterior: Posterior) -> Floats:
+    posterior.report_step()
+    V, groups = (to_tensor(own[rows], posterior.device) for own in (table.inputs, table.groups))
+    with torch.no_grad():
+        return to_array(process.predict(V, groups))
+
+
+def _close_rows(
+    posterior: Posterior, mode: Mode, n_rows: int, size: int, rng: np.random.Generator
+) -> list[Indices]:
+    """Some leaves of a k-d tree of the first rows, with up to ``size`` rows in each."""
+    lengths = to_array(posterior.prior.kernel(to_tensor(mode.vector[None])).lengths)[-1, 0]
+    order = KDTree(_warped(posterior, mode)[0][:n_rows] / lengths, leafsize=size // 2).indices
+    leaves = np.array_split(order, 2 ** max(0, math.ceil(math.log2(n_rows / size))))
+    return [
+        leaves[i] for i in rng.permutation(len(leaves))[: math.ceil(MOST_ROWS / len(leaves[-1]))]
+    ]

@@ -3,138 +3,210 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from uqmethods.conformal.distribution import ConformalDistribution, Part, SignedScores
-from uqmethods.core.arrays import Flags, Floats, Indices, like, to_array, to_tensor
-from uqmethods.core.design import Design, Families, without_blanks
-from uqmethods.core.state import State, same_shape
-from uqmethods.core.warps import bent
-from uqmethods.surrogate.blend import centre_of, scale_of
+from uqmethods.core.arrays import Flags, Floats, Indices, like, row_blocks, to_array, to_tensor
+from uqmethods.core.design import rounding_of
+from uqmethods.core.predictions import Predictor
+from uqmethods.core.state import State, stack
+from uqmethods.neural.ensemble import NormalNetworks
+from uqmethods.surrogate.calibration import Calibration
 from uqmethods.surrogate.columns import Columns, Encoding
-from uqmethods.surrogate.domain import HORIZON, Domain, ignorance
-from uqmethods.surrogate.effects import Effects
-from uqmethods.surrogate.members import Members, Opinions
-from uqmethods.surrogate.target import TargetScale
-
-# Rows that are predicted at a time. Each holds some hundreds of numbers on its way.
-BLOCK_ROWS = 8192
-
-
-@dataclass(frozen=True, eq=False)
-class Record(State):
-    """What was predicted for each held-out row, by the models of the fold that was denied it."""
-
-    rows: Indices
-    folds: Indices
-    centres: Floats
-    scales: Floats
-
-    def is_consistent(self) -> bool:
-        return same_shape(self.rows, self.folds, self.centres, self.scales)
-
-    def parts(self, scores: SignedScores) -> Iterator[Part]:
-        """Where there are several folds, each is calibrated on the scores of the others."""
-        for fold in np.unique(self.folds):
-            own = np.flatnonzero(self.folds == fold)
-            others = (scores.folds != fold) | (scores.folds == fold).all()
-            lent = SignedScores(
-                scores.scores[others], scores.units[others], 0 * scores.folds[others]
-            )
-            centre, scale = (to_tensor(part[None, own]) for part in (self.centres, self.scales))
-            yield Part(own, centre, scale, lent)
+from uqmethods.surrogate.distribution import ConformalDistribution, Part
+from uqmethods.surrogate.domain import Domain
+from uqmethods.surrogate.groups import Groups
+from uqmethods.surrogate.members import predict_members
+from uqmethods.surrogate.process import Process
+from uqmethods.surrogate.stacking import Stack
+from uqmethods.surrogate.warps import Target, warp_inputs
 
 
 @dataclass(frozen=True, eq=False)
-class Tier(State):
-    """The scale's factors and the scores for queries that are new in one of ``families``."""
+class Answering(State):
+    """What the estimator asks of a fit, of this format or an earlier one.
 
-    families: list[Families]
-    factors: Floats
-    scores: SignedScores
-    ceiling: float
-    record: Record | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Fitted(State):
-    """The first tier serves every query that no later one claims. ``weights`` has a row a fold."""
+    The methods take the table as ``columns`` reads it.
+    """
 
     columns: Columns
     encoding: Encoding
-    effects: Effects | None
-    design: Design
-    target: TargetScale
-    members: Members
-    weights: Floats
-    tiers: list[Tier]
-    domain: Domain
     notes: list[str]
-    target_name: str = "y"
+    target_name: str = field(default="y", kw_only=True)
     # For each column, if the data frame came with attrs["units"], as from read_runs.
-    units: list[str] = field(default_factory=list)
-    # The positions of the rows whose target was set aside as an error.
-    suspects: Indices = field(default_factory=lambda: np.empty(0, dtype=np.intp))
+    units: list[str] = field(default_factory=list, kw_only=True)
 
-    def is_consistent(self) -> bool:
-        shape = self.members.n_folds, len(self.members.names)
-        return self.weights.shape == shape and len(self.design.levels) == len(self.columns.labels)
+    @property
+    def constants(self) -> dict[int, float]:
+        """The numeric columns that had one value, with that value."""
+        raise NotImplementedError
+
+    def changed_constants(self, values: Floats) -> dict[int, Flags]:
+        """For each constant column that has another value here, the rows in which it does."""
+        rows = {
+            i: np.abs(values[:, i] - c) > rounding_of(np.array(c))
+            for i, c in self.constants.items()
+        }
+        return {i: own for i, own in rows.items() if own.any()}
 
     def point(self, values: Tensor) -> Tensor:
-        means = self.members.means(self._with_effects(self.encoding.apply(values)))
-        return self.target.back(centre_of(like(self.weights, means), means).mean(dim=0))
-
-    def _with_effects(self, U: Tensor) -> Tensor:
-        return U if self.effects is None else self.effects.append_to(U)
-
-    def codes(self, values: Tensor) -> Indices:
-        return self.design.codes(without_blanks(to_array(values)))
-
-    def excess(self, values: Tensor) -> Tensor:
-        """How far each row lies outside the domain. It is zero inside."""
-        return self._excess(values, self.encoding.apply(values), self.codes(values))
-
-    def _excess(self, values: Tensor, U: Tensor, codes: Indices) -> Tensor:
-        excess = self.domain.excess(bent(U, like(self.members.usual_bends[: U.shape[1]], U)))
-        is_foreign = (codes[:, self._has_no_between] < 0).any(axis=1)
-        is_foreign |= np.isnan(to_array(values)[:, self.had_no_blank]).any(axis=1)
-        return excess + like(HORIZON * is_foreign, excess) if is_foreign.any() else excess
-
-    @cached_property
-    def _has_no_between(self) -> Flags:
-        """Names, and columns of one or two values, say nothing of any other value."""
-        return self.columns.is_text | np.isin(self.design.n_levels, (1, 2))
-
-    @cached_property
-    def had_no_blank(self) -> Indices:
-        flagged = self.encoding.flag_columns[np.isnan(self.encoding.flag_values)]
-        return np.setdiff1d(self.encoding.numeric, flagged)
-
-    def parts(self, values: Tensor, first_row: int = 0) -> list[Part]:
-        U, codes = self.encoding.apply(values), self.codes(values)
-        opinions = self.members.opinions(self._with_effects(U))
-        unknown = ignorance(self._excess(values, U, codes))
-        tier_of = np.zeros(len(U), dtype=np.intp)
-        for i, tier in enumerate(self.tiers):
-            for families in tier.families:
-                tier_of[families.labels(codes) < 0] = i
-        parts = []
-        for i in np.unique(tier_of):
-            rows, tier, weights = np.flatnonzero(tier_of == i), self.tiers[i], like(self.weights, U)
-            places = slice(None) if len(rows) == len(U) else rows.tolist()
-            own = Opinions(*(part[:, :, places] for part in opinions))
-            centre = centre_of(weights, own.means)
-            scale = scale_of(like(tier.factors, U), weights, own)
-            if i > 0:  # Other folds made these scores, so they go with the mean (eq-cv-mean).
-                centre, scale = centre.mean(dim=0, keepdim=True), scale.mean(dim=0, keepdim=True)
-            scale = scale.clamp(max=tier.ceiling).hypot(unknown[places])
-            parts.append(Part(first_row + rows, centre, scale, tier.scores))
-        return parts
+        raise NotImplementedError
 
     def distribution(self, values: Tensor) -> ConformalDistribution:
-        blocks = torch.split(values, BLOCK_ROWS)
-        parts = [part for i, own in enumerate(blocks) for part in self.parts(own, i * BLOCK_ROWS)]
+        raise NotImplementedError
+
+    def in_domain(self, values: Tensor) -> Flags:
+        raise NotImplementedError
+
+    def held_out(self, alpha: float) -> pd.DataFrame:
+        raise NotImplementedError
+
+    def sample(self, values: Tensor, n_samples: int, rng: np.random.Generator) -> Tensor:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme(State):
+    """What one way of holding rows out has taught.
+
+    ``positions`` has, for each row of the user's table, its place in the calibration or else -1.
+    """
+
+    networks: list[NormalNetworks]
+    stack: Stack
+    calibration: Calibration
+    positions: Indices
+
+    @cached_property
+    def ensemble(self) -> Predictor | None:
+        return stack(self.networks) if self.networks else None
+
+
+class Prediction(NamedTuple):
+    """Of the queries that one scheme serves."""
+
+    rows: Indices
+    scheme: Scheme
+    V: Tensor
+    members: Tensor
+    centres: Tensor
+    scales: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted(Answering):
+    """The last scheme serves a query in a new group, and the first any other.
+
+    The members are the processes, of which the first sees all its rows, and a scheme's networks.
+    """
+
+    input_strengths: Floats
+    groups: Groups | None
+    target: Target
+    processes: list[Process]
+    schemes: list[Scheme]
+    domain: Domain
+    # Each column's one value, or NaN if it varied.
+    constant_values: Floats
+    # The positions of the rows whose target is a code and was set aside, and of the outliers.
+    set_aside: Indices
+    outliers: Indices
+
+    def is_consistent(self) -> bool:
+        has_weights = all(
+            len(own.stack.parameters) == len(self.processes) + bool(own.networks) + 4
+            for own in self.schemes
+        )
+        return has_weights and len(self.input_strengths) == len(self.encoding.numeric)
+
+    @cached_property
+    def constants(self) -> dict[int, float]:
+        return {i: value for i, value in enumerate(self.constant_values) if not np.isnan(value)}
+
+    def inputs(self, values: Tensor) -> tuple[Tensor, Indices]:
+        """The rows as the members see them, and the number of each one's group or else -1."""
+        U = self.encoding.apply(values)
+        groups = np.full(len(U), -1) if self.groups is None else self.groups.labels(to_array(U))
+        return warp_inputs(U, like(self.input_strengths, U)), groups
+
+    def _predictions(self, values: Tensor) -> Iterator[Prediction]:
+        for block in _blocks(values):
+            V, labels = self.inputs(values[block])
+            schemes = np.where(labels < 0, len(self.schemes) - 1, 0)
+            for i in np.unique(schemes):
+                rows, scheme = np.flatnonzero(schemes == i), self.schemes[i]
+                own, groups = V[rows.tolist()], to_tensor(labels[rows], V.device)
+                members = predict_members(self.processes, scheme.ensemble, own, groups)
+                centres, scales, _ = scheme.stack.combine(members)
+                yield Prediction(block.start + rows, scheme, own, members, centres, scales)
+
+    def _strangeness(self, values: Tensor, V: Tensor) -> Tensor:
+        """At most 1 in the domain, and huge for a name, a blank or a constant that is new."""
+        cells, columns = to_array(values), self.columns
+        is_new = np.isnan(cells[:, self.encoding.had_no_blank]).any(axis=1)
+        is_new |= (cells[:, columns.is_text & [*map(bool, columns.names)]] < 0).any(axis=1)
+        is_new |= np.any([*self.changed_constants(cells).values()], axis=0)
+        U = self.encoding.apply(values)
+        return self.domain.strangeness(U, V).amax(dim=0) + like(1e30 * is_new, V)
+
+    def _widened(self, values: Tensor, found: Prediction) -> Tensor:
+        """Outside the domain the scale grows with the strangeness, up to the targets' spread."""
+        grown = found.scales * self._strangeness(values[found.rows.tolist()], found.V).square()
+        return found.scales.maximum(grown.clamp(max=self.processes[0].targets.std()))
+
+    def point(self, values: Tensor) -> Tensor:
+        centres = values.new_empty(len(values))
+        for found in self._predictions(values):
+            centres[found.rows.tolist()] = found.centres
+        return self.target.back(centres, centres)
+
+    def distribution(self, values: Tensor) -> ConformalDistribution:
+        parts = []
+        for found in self._predictions(values):
+            scales, calibration = self._widened(values, found), found.scheme.calibration
+            places = calibration.places(found.V, found.centres, scales)
+            parts.append(Part(found.rows, found.centres, scales, places, calibration))
         return ConformalDistribution(parts, self.target)
+
+    def in_domain(self, values: Tensor) -> Flags:
+        blocks = (values[block] for block in _blocks(values))
+        return to_array(torch.cat([self._strangeness(v, self.inputs(v)[0]) for v in blocks])) <= 1
+
+    def held_out(self, alpha: float) -> pd.DataFrame:
+        """A row that is alone in its group has only the last scheme's answers."""
+        found = pd.concat([self.held_out_in(i, alpha) for i in range(len(self.schemes))])
+        return found[~found.index.duplicated()].sort_index()
+
+    def held_out_in(self, scheme: int, alpha: float) -> pd.DataFrame:
+        own, positions = self.schemes[scheme].calibration, self.schemes[scheme].positions
+        centres, scales, places = map(to_tensor, (own.centres, own.scales, own.own_places))
+        part = Part(np.arange(len(centres)), centres, scales, places, own, own.units)
+        bounds = ConformalDistribution([part], self.target).bounds(alpha / 2, alpha / 2)
+        columns = {"prediction": self.target.back(centres, centres)} | bounds._asdict()
+        frame = pd.DataFrame(
+            {name: to_array(v) for name, v in columns.items()} | {"fold": own.folds}
+        )
+        rows = np.flatnonzero(positions >= 0)
+        return frame.iloc[positions[rows]].set_axis(rows)
+
+    def sample(self, values: Tensor, n_samples: int, rng: np.random.Generator) -> Tensor:
+        """The first process's functions, moved to the stack's centre and stretched to its scale."""
+        V, labels = self.inputs(values)
+        draws = self.processes[0].sample(V, to_tensor(labels, V.device), n_samples, rng)
+        # The move is itself in doubt, by about its own size.
+        doubts = like(rng.normal(size=n_samples), V)
+        for found in self._predictions(values):
+            (mean, sd), centres = found.members[0, :, :, None], found.centres[:, None]
+            rows, stretch = found.rows.tolist(), self._widened(values, found)[:, None] / sd
+            z = centres + stretch * (draws[rows] - mean) + doubts * (centres - mean)
+            draws[rows] = self.target.back(z, centres)
+        return draws
+
+
+def _blocks(values: Tensor) -> list[slice]:
+    """Each row holds about a hundred numbers on its way."""
+    return row_blocks(len(values), 128)

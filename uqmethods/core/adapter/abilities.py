@@ -45,7 +45,8 @@ def gives(model: Any) -> Gives:
     *shells, final = layers(model)
     found = final.gives if isinstance(final, Regressor) else _foreign_gives(final)
     if any(isinstance(shell, BaseSearchCV) for shell in shells):
-        return found & ~Gives.GUARANTEE  # The search has seen the calibration rows.
+        # The search has seen the calibration rows.
+        return found & ~(Gives.CALIBRATED | Gives.GUARANTEE)
     return found
 
 
