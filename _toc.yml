@@ -33,7 +33,6 @@ parts:
   - caption: Practice
     numbered: 1
     chapters:
-      - file: book/composing
       - file: book/surrogate
       - file: book/own_data
       - file: book/recipes

@@ -160,8 +160,8 @@ $$ (eq-design-chance)
 
 It is the share of past errors that would break the limit here, with one added for the error that we
 have yet to see. Doing this for every limit gives a whole **conformal predictive distribution**
-{footcite:p}`vovk2019`. [`Surrogate`](#sec-surrogate) builds one from held-out folds, in the manner
-of CV+, and returns it from `predict_dist`. Let us fit it to several independent test campaigns, and
+{footcite:p}`vovk2019`. [`Surrogate`](#sec-surrogate) builds one from held-out folds, with more
+weight on the errors near the query, and returns it from `predict_dist`. Let us fit it to several independent test campaigns, and
 ask each about one design.
 """
 

@@ -120,7 +120,7 @@ other. `make bench` takes about 20 minutes, and downloads concrete and power.
 | K-fold CQR | Fit ten quantile networks of that size, one for each fold. | The folds are members of one batch. |
 | 10,000 refits | Fit the small networks of the [CQR chapter](cqr.ipynb). One at a time, 100 are timed and the time is scaled up. | The same. |
 | ExactGP | Learn an RBF kernel with a length scale for each input, on concrete. The peer has one start; ours also pays for its search of small samples. | The gradient needs no $n \times n \times d$ array, the start comes from small sets of rows, and the last search knows the likelihood's curvature. |
-| Surrogate | Fit with the defaults, calibration included. On concrete the peer is ten fits of CatBoost, as CV+ would need; on 80 runs of the borehole function it is one fit of SMT's kriging. | The folds' networks train as one batch, and so do their Gaussian processes. |
+| Surrogate | Fit with the defaults, calibration included. On concrete the peer is ten fits of CatBoost, as CV+ would need; on 80 runs of the borehole function it is one fit of SMT's kriging. | The folds' networks train as one batch, and so do the sampler's chains. The folds share one search. |
 | CV+ intervals | Predict 10,000 intervals from 10,000 rows, around ridge regression. | Bisection replaces sorting every row's proposals. |
 | BBMM | Learn that kernel on the 8,611 training rows of power, and predict 957 means and standard deviations. The peer takes 50 Adam steps at a rate of 0.1, in float32, with default settings. | A better start, and a stronger preconditioner. |
 

@@ -246,7 +246,8 @@ def test_a_scarce_category_is_covered_too():
 def test_intervals_are_continuous_beside_a_level_of_a_grid(rng):
     X, y, *_ = tables.grid(rng, "waves")
     model = Surrogate().fit(X, y)
-    assert width(model, X + 1e-5) < 1.5 * width(model, X)
+    on, beside, between = (width(model, X * (1 - step)) for step in (0, 1e-5, 0.15))
+    assert beside - on < 0.01 * between and width(model, X + 1e-9) < 1.01 * on
 
 
 @pytest.mark.parametrize("n_levels", [3, 4])
