@@ -441,7 +441,8 @@ r"""
 In {numref}`fig-surrogate-sweeps` the new section's band is {glue:text}`new_over_known:.0f` times as
 wide as the known one's. Nobody named the groups. `Surrogate` looks for columns whose values tie
 together, so that shuffling each column would give many more combinations than the table has. That
-finds sweeps and replicates, and it passes over a full grid. If your groups do not show in the
+finds sweeps and replicates, and it passes over a full grid. Settings that were measured, and so never
+repeat exactly, are found as tight clusters. If your groups do not show in the
 inputs, as the days of a test would not, pass them as `groups`. Every interval is then for a new
 group.
 
@@ -1147,11 +1148,9 @@ table is covered only {glue:text}`worst:.0%` of the time. With few rows or few g
 different inputs rise and fall together, so a table that happens to look easy is misjudged everywhere
 at once.
 
-Three designs call for more caution, because no held-out row resembles the query. **An optimiser's
+Two designs call for more caution, because no held-out row resembles the query. **An optimiser's
 path** tests the model only near that path. **A coarse grid** cannot show a feature that lies between
-its levels. And **sweeps whose settings were measured**, so that they scatter from row to row, are not
-recognised as groups: pass `groups` for those. In the first two cases, calibrate on
-[a few fresh random runs](#sec-fresh-runs).
+its levels. In both cases, calibrate on [a few fresh random runs](#sec-fresh-runs).
 
 ## When to use it
 

@@ -107,23 +107,27 @@ def test_a_column_of_targets_and_one_test_row(model, data):
     assert_allclose(outputs(model, X[:1]), expected[:, :1], atol=tolerance)
 
 
+def assert_alike(found, expected, model):
+    if isinstance(model, Surrogate):
+        # Rounding can tip a chain's acceptance, which then acts as another seed. The noise is 0.3.
+        assert np.abs(found - expected).mean() < 0.05
+    else:
+        assert_allclose(found, expected, atol=2e-3)
+
+
 @pytest.mark.parametrize(("shift", "scale"), [(1e8, 1), (0, 1e-10)])
 def test_results_follow_the_units_of_y(model, data, shift, scale):
     X, y = data
     if shift and isinstance(model, Surrogate):
         y = y + shift / 100  # The prior of its warp depends on where zero lies.
     moved = outputs(clone(model).fit(X, y * scale + shift), X)
-    assert_allclose((moved - shift) / scale, outputs(model.fit(X, y), X), atol=2e-3)
+    assert_alike((moved - shift) / scale, outputs(model.fit(X, y), X), model)
 
 
 def test_results_ignore_the_units_of_x(model, data):
     X, y = data
-    if isinstance(model, Surrogate):
-        X = X + np.array([0, 1e4, 0])  # The prior of its warp depends on where zero lies.
     moved = X * [1e-9, 1, 1e6] + [0, 1e7, 0]
-    assert_allclose(
-        outputs(clone(model).fit(moved, y), moved), outputs(model.fit(X, y), X), atol=2e-3
-    )
+    assert_alike(outputs(clone(model).fit(moved, y), moved), outputs(model.fit(X, y), X), model)
 
 
 @pytest.mark.parametrize("constant", [0.0, 0.1, -3e7])

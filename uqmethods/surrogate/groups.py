@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from uqmethods.core.arrays import Floats, Indices
+from uqmethods.core.clusters import find_clusters
 from uqmethods.core.state import State
 
 # Columns tie together if shuffling each would make this many times as many combinations.
@@ -18,14 +19,30 @@ MOST_SWEPT = 3
 
 @dataclass(frozen=True, eq=False)
 class Groups(State):
-    """Rows that agree in these inputs are a group. ``keys`` has a row for each known group."""
+    """Rows that agree in these inputs, within the radius, are a group. Each has a row of keys."""
 
     inputs: Indices
     keys: Floats
+    # Even an exact value may have passed through float32.
+    radius: float = 1e-6
 
     @classmethod
     def found_in(cls, U: Floats, rng: np.random.Generator) -> Self | None:
-        """The numeric inputs that tie together most. Those of a full grid do not tie at all."""
+        """For numeric inputs that span [0, 1]."""
+        return cls._tied(U, rng) or cls._clustered(U)
+
+    @classmethod
+    def _clustered(cls, U: Floats) -> Self | None:
+        """Settings that were measured scatter about their group's."""
+        measured = [i for i, own in enumerate(U.T) if len(pd.unique(own)) >= len(U) / LEAST_TIE]
+        if (found := find_clusters(U, measured)) is None or len(found.columns) < 2:
+            return None
+        keys = found.centres * found.spans
+        return cls(found.columns, keys, 1e-6 + KDTree(keys).query(U[:, found.columns])[0].max())
+
+    @classmethod
+    def _tied(cls, U: Floats, rng: np.random.Generator) -> Self | None:
+        """The inputs that tie together most. Those of a full grid do not tie at all."""
         codes = {i: pd.factorize(column)[0] for i, column in enumerate(U.T)}
         # A sum of random integers stands for a combination of levels.
         keys = {
@@ -53,6 +70,6 @@ class Groups(State):
         return KDTree(self.keys)
 
     def labels(self, U: Floats) -> Indices:
-        """The number of each row's group, or -1. A value may have passed through float32."""
-        distances, nearest = self._tree.query(U[:, self.inputs], distance_upper_bound=1e-6)
+        """The number of each row's group, or -1."""
+        distances, nearest = self._tree.query(U[:, self.inputs], distance_upper_bound=self.radius)
         return np.where(np.isfinite(distances), nearest, -1)
