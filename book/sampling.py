@@ -783,17 +783,16 @@ assert caught[0].category is DataWarning
 
 # %% [markdown]
 r"""
-`Surrogate` [goes further](#sec-surrogate). It finds replicates, sweeps and the levels of a grid,
-holds each such family out as a whole, and uses those errors when you ask about a new family.
+`Surrogate` [takes another way](#sec-surrogate). Its Gaussian process knows that a point between the
+levels is further from the runs than any held-out run was, and the interval there is never narrower
+than the process's own, with a margin added.
 """
 
 # %%
 from uqmethods import Surrogate
 
 surrogate = Surrogate(random_state=seed, device=device).fit(X, y)
-with warnings.catch_warnings(record=True, action="always") as caught:
-    bounds = surrogate.predict_interval(X_new)
-print(textwrap.fill(str(caught[0].message), 80))
+bounds = surrogate.predict_interval(X_new)
 
 # %% tags=["hide-input"]
 rescued = metrics.coverage(y_new, *bounds)
@@ -804,9 +803,9 @@ record(rescued=rescued, rescued_width=metrics.mean_width(*bounds) / y_new.std())
 r"""
 On the resonance's grid it covers {glue:text}`rescued:.0%`, with intervals that are
 {glue:text}`rescued_width:.1f` standard deviations of the output wide. Such intervals tell you
-little, which is better than false precision, but as the warning says, they have no guarantee.
-Removing a level doubles the gap, which tends to make the intervals too wide, and yet a peak narrow
-enough to leave no trace at any level would still be missed.
+little, which is better than false precision, but they have no guarantee. They rest on the kernel's
+idea of what can happen between the levels, and a peak narrow enough to leave no trace at any level
+would still be missed.
 
 **No method in this book repairs an optimiser's path without fresh runs.** The path has no families
 to hold out. [Weights for a shift in the inputs](#sec-shift) do not help either, since they need

@@ -18,7 +18,7 @@ EXTRAPOLATION = 3
 
 @dataclass(frozen=True, eq=False)
 class Stack(State):
-    """A logit for each member, the logit of a power, and the logarithms of three variances' factors.
+    """A logit for each member, that of a power, and the logarithms of the variance's factors.
 
     Up to ``checked_sd``, the first member's standard deviation was met on held-out rows.
     """
