@@ -1117,6 +1117,8 @@ made without the rows that are scored, and they need equal weights. We break bot
 - The warps, the noise factors and the start of each chain come from a search on all the rows, and a
   short chain does not wholly forget its start. Beyond 200 rows all the hyperparameters, and the
   stack's parameters, are shared by the folds. The held-out errors are therefore a little too small.
+  In a least-squares fit of $p$ parameters, new errors exceed the fitted ones by a share of about
+  $p/n$, so there we widen the scores by that share, up to a quarter.
 - The local weights and the prior trade the exact rank for a better shape.
 - A new input is predicted from all the rows, and not by the models that made the scores.
 

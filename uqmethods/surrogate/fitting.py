@@ -153,7 +153,7 @@ def _scheme(members: Members, i: int, folds: Folds, rows: Indices, kinds: Indice
     held, z = folds.held_out, members.z[folds.held_out]
     stack = Stack.of(members.held_out[i], z, folds.units[held])
     centres, scales, _ = map(to_array, stack.combine(to_tensor(members.held_out[i])))
-    scores = (z - centres) / scales
+    scores = members.optimism * (z - centres) / scales
     if i == 0:
         # So that a value which was observed never gets a tiny chance at its own inputs.
         far = np.argsort(-np.abs(scores))[: 2 + len(scores) // 50]

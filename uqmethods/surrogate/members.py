@@ -67,6 +67,8 @@ class Members(NamedTuple):
     processes: list[Process]
     networks: list[list[NormalNetworks]]
     held_out: list[Floats]
+    # How many times as large new errors are expected to be as the held-out ones.
+    optimism: float = 1.0
 
 
 def predict_members(
@@ -143,7 +145,9 @@ def _stacked(
             found[2][:, new] = [*map(to_array, network.point_and_sd(inputs))]
         held_out.append(found)
     processes = [whole.rows(np.arange(n_rows)[:MOST_ROWS]), local]
-    return Members(mode.strengths, V, z, processes, networks, held_out)
+    # The hyperparameters saw the held-out rows. Where they are many, their priors hold most still.
+    optimism = 1 + min(len(mode.vector) / n_rows, 0.25)
+    return Members(mode.strengths, V, z, processes, networks, held_out, optimism)
 
 
 def _warped(posterior: Posterior, mode: Mode) -> tuple[Floats, Floats]:
