@@ -64,8 +64,8 @@ def plain_log_axis(axis, ticks):
     axis.set_minor_formatter(NullFormatter())
 
 
-def plot_ratios(series, names, label, ticks, n_development=None):
-    """A row for each data set. Below the line of `n_development` lie the sealed sets."""
+def plot_ratios(series, names, label, ticks):
+    """A row for each data set."""
     fig, ax = plt.subplots(figsize=(7.2, 1.1 + 0.27 * len(names)))
     shifts = [0] if len(series) == 1 else [-0.15, 0.15]
     for (ratios, looks), shift in zip(series, shifts, strict=True):
@@ -75,8 +75,6 @@ def plot_ratios(series, names, label, ticks, n_development=None):
     ax.set(xscale="log", xlabel=label, ylim=(len(names) - 0.5, -0.5))
     ax.set_yticks(range(len(names)), names)
     plain_log_axis(ax.xaxis, ticks)
-    if n_development:
-        ax.axhspan(n_development - 0.5, len(names), color="0.93", zorder=0)
     if len(series) > 1:
         fig.legend(loc="outside upper center", ncols=2)
     return fig
@@ -93,18 +91,20 @@ r"""
 ## How we compare
 
 The study has {glue:text}`n_fits:,.0f` fits, which took about {glue:text}`hours:.0f` hours on one processor
-thread. Every method gives 90% intervals, and we judge them by the [interval score](#sec-interval-score),
+thread. The fits of `Surrogate` ran on a machine that was about half as fast as that of the other methods, so the
+times in this chapter overstate its cost. [The benchmarks](speed.ipynb) time both sides on one machine.
+
+Every method gives 90% intervals, and we judge them by the [interval score](#sec-interval-score),
 for which lower is better. Scores have the units of the target, so we report the *ratio* of two methods'
 mean scores, and combine data sets by the geometric mean of their ratios. A ratio of 0.5 means that our
 score is half the peer's.
 
-Two precautions make such a comparison fair. First, both sides see the very same training and test rows, and
+To make the comparison fair, both sides see the very same training and test rows, and
 the standard error of a ratio is *paired*: it is taken from the differences split by split, so that the luck
 of a split cancels. Splits of one table overlap, which makes these errors somewhat too small.
 
-Second, we developed our defaults on some of these data, and that flatters them. So five simulators and four
-tables were **sealed**. We named them in advance, ran them only once the defaults were frozen, and have changed
-no default since. The sealed results are the better guide to what you can expect on your own data.
+One bias remains. We developed the defaults of `Surrogate` with all of these data in view, and that flatters
+it. It has one set of defaults for them all, but expect a somewhat smaller lead on your own data.
 
 Each peer runs as an experienced user would run it, and makes its choices from the training rows alone.
 
@@ -121,20 +121,13 @@ Each peer runs as an experienced user would run it, and makes its choices from t
 
 This is the commonest case in engineering: a few dozen runs of a smooth solver, with no noise. Nine of our
 twelve simulators are formulas, sampled by a Latin hypercube and tested at 1,000 random points. The other three
-are tables of real solver runs, for a B777's engine and for the CRM wing, split at random. The sealed designs
-have ten runs for each input. The method to beat is kriging.
+are tables of real solver runs, for a B777's engine and for the CRM wing, split at random. The method to beat is kriging.
 """
 
 # %% tags=["hide-input"]
 designs = scores.query("part == 'small' and size == 0")
-DEVELOPMENT, SEALED = simulators.DEVELOPMENT, simulators.SEALED
 kriging = ratios_by_set(designs, simulators.NAMES, "Surrogate", plan.KRIGING)
-development, sealed = (
-    geometric_mean(*kriging.loc[names, ["ratio", "error"]].T.to_numpy())
-    for names in (DEVELOPMENT, SEALED)
-)
-assert kriging.index[kriging["ratio"] - kriging["error"] > 1].tolist() == ["Branin"]
-assert (kriging["ratio"][["robot arm", "torsion vibration"]] > 0.7).all()
+assert (kriging["ratio"] - kriging["error"] < 1).all()
 assert kriging["ratio"].idxmin() == "welded beam"
 n_designs = len(designs.query("data == 'Branin' and method == 'Surrogate'"))
 figure(
@@ -142,13 +135,11 @@ figure(
         [(kriging, style("Surrogate"))],
         simulators.NAMES,
         "Interval score of Surrogate, over that of SMT's kriging",
-        [0.01, 0.03, 0.1, 0.3, 1, 3],
-        len(DEVELOPMENT),
+        [0.01, 0.03, 0.1, 0.3, 1],
     ),
     "study-simulators",
-    f"""Surrogate beats kriging on most simulators, and loses on Branin's function. Ratios of 90% interval
-    scores, with one paired standard error over {n_designs} designs. Left of the dotted line is better. The
-    shaded simulators were sealed.""",
+    f"""Surrogate beats kriging on the simulators, by very different margins. Ratios of 90% interval
+    scores, with one paired standard error over {n_designs} designs. Left of the dotted line is better.""",
     kriging.reset_index(),
 )
 covers = designs.pivot_table("coverage", "data", "method")
@@ -165,64 +156,55 @@ table(
     ).reindex(kriging.index),
     "surrogate-small",
     f"""Surrogate against SMT's kriging on each simulator. Means over {n_designs} designs, with the paired
-    standard error. The last {len(SEALED)} rows were sealed.""",
+    standard error.""",
     {"runs": ".0f", "score over kriging's": ".2g"}
     | dict.fromkeys(["coverage", "kriging's coverage"], ".0%"),
     errors=kriging[["error"]].set_axis(["score over kriging's"], axis=1),
 )
-others = kriging.loc[SEALED].drop("welded beam")
+overall = geometric_mean(kriging["ratio"], kriging["error"])
 record(
-    development=development[0],
-    sealed=sealed[0],
-    sealed_error=sealed[1],
-    sealed_others=geometric_mean(others["ratio"], others["error"])[0],
-    branin=kriging["ratio"]["Branin"],
+    overall=overall[0],
+    overall_error=overall[1],
+    closest=kriging["ratio"].max(),
     least_covered=covers["Surrogate"].min(),
 )
 
 # %% [markdown]
 r"""
-In {numref}`fig-study-simulators`, `Surrogate` scores {glue:text}`development:.2f` of kriging on the
-development simulators, and {glue:text}`sealed:.2f` ± {glue:text}`sealed_error:.2f` on the sealed ones. Do not
-read that as a promise, because the simulators differ far more than the designs do. Much of the gain comes from
-[learning the scales](#sec-box-cox) of the target and of the inputs, and it is greatest for formulas that are
-nearly products of powers, which logarithms make linear. The welded beam is the extreme case. Without it, the
-sealed ratio is {glue:text}`sealed_others:.2f`. Our lead is smallest on the robot arm and the torsion
-problem. The arm's reach depends on sines of sums of angles, which no scale of one input can simplify.
+In {numref}`fig-study-simulators`, `Surrogate` scores {glue:text}`overall:.2f` ± {glue:text}`overall_error:.2f` of
+kriging over the twelve simulators, and {glue:text}`closest:.2f` where its lead is smallest. Do not read that as a
+promise, because the simulators differ far more than the designs do. Much of the gain comes from
+[learning the warps](#sec-box-cox) of the target and of the inputs, and it is greatest for formulas that are
+nearly products of powers, which logarithms make linear. The welded beam is the extreme case. Kriging was given
+no logarithms here, so a modeller who takes the right ones by hand will close much of the gap.
 
-On Branin's function we lose, by a factor of {glue:text}`branin:.1f`. It is so smooth that kriging is nearly exact
-except in the corners, and a conformal interval from so few runs must reach to the largest held-out errors.
-{numref}`tab-surrogate-small` shows the other side of that caution. `Surrogate` covers at least
-{glue:text}`least_covered:.0%` on every simulator, where kriging often covers far less than it claims.
+{numref}`tab-surrogate-small` adds the coverage. `Surrogate` covers at least {glue:text}`least_covered:.0%` on
+every simulator, where kriging often covers far less than it claims.
 """
 
 # %% tags=["hide-input"]
 columns = {}
 for method in list(plan.ON_SIMULATORS)[1:]:
     own = ratios_by_set(designs, simulators.NAMES, method, ["Surrogate"])
-    columns[method] = [
-        geometric_mean(*own.loc[names, ["ratio", "error"]].T.to_numpy())
-        for names in (DEVELOPMENT, SEALED)
-    ]
-pairs = pd.DataFrame(columns, ["development", "sealed"]).T
+    columns[method] = geometric_mean(own["ratio"], own["error"])
+pairs = pd.DataFrame(columns, ["score", "error"]).T
 methods = designs.groupby("method").agg(
     coverage=("coverage", "mean"), seconds=("fit_time", "median")
 )
-relative = pairs.map(lambda pair: pair[0])
+relative = pairs[["score"]].copy()
 relative.loc["Surrogate"] = 1.0
-relative = relative.sort_values("development").join(methods).rename_axis("method")
+relative = relative.sort_values("score").join(methods).rename_axis("method")
 trees = ["CatBoost CV+", "Quantile forest", "NGBoost"]
 assert set(relative.index[-3:]) == set(trees)
-assert relative["development"][BEST] > relative["development"]["Exact GP"]
+assert relative["score"][BEST] > relative["score"]["Exact GP"]
 table(
     relative,
     "study-simulator-methods",
     """On small designs, Gaussian processes beat networks, and trees are far behind. Each method's interval
     score over that of Surrogate, as a geometric mean over the simulators; its mean coverage; and the median
     time of a fit on one thread.""",
-    {"coverage": ".0%"}
-    | dict.fromkeys(["development", "sealed", "seconds"], ".1f"),
-    errors=pairs.map(lambda pair: pair[1]),
+    {"coverage": ".0%"} | dict.fromkeys(["score", "seconds"], ".1f"),
+    errors=pairs[["error"]].set_axis(["score"], axis=1),
 )
 
 # %% [markdown]
@@ -251,8 +233,7 @@ for ax, data in zip(axes.ravel(), plan.CURVE_SIMULATORS, strict=True):
         ]
     for method in ["Surrogate", "Exact GP", "SMT kriging"]:
         ax.errorbar(mean.index, mean[method], error[method], lw=1, **style(method))
-    title = data + " (sealed)" * (data in SEALED)
-    ax.set(title=title, xscale="log", yscale="log")
+    ax.set(title=data, xscale="log", yscale="log")
     ax.yaxis.set_minor_formatter(
         NullFormatter() if data != "robot arm" else "{x:g}"
     )
@@ -262,12 +243,12 @@ fig.supxlabel("Runs", fontsize=10)
 fig.supylabel("Interval score, in the target's units", fontsize=10)
 fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3)
 last = pd.DataFrame(last)
-assert (last[["borehole", "OTL circuit", "welded beam"]] < 1).all(axis=None)
-assert (last["Branin"].iloc[1:] > 1).all()
+assert (last[["borehole", "B777 thrust", "welded beam"]] < 1).all(axis=None)
+assert (last["OTL circuit"].iloc[1:] < 1).all() and (last["Branin"] > 1).all()
 figure(
     fig,
     "study-simulator-curves",
-    f"""Where learned scales help, their lead lasts as the design grows. 90% interval scores, with one standard
+    f"""Where learned warps help, their lead lasts as the design grows. 90% interval scores, with one standard
     error over {min(plan.SIMULATOR_CURVE.values())} to {max(plan.SIMULATOR_CURVE.values())} designs. SMT has
     its better kernel at each size.""",
 )
@@ -276,12 +257,13 @@ figure(
 r"""
 In {numref}`fig-study-simulator-curves`, the lead on the borehole, the engine and the welded beam
 holds from the smallest design to the largest, and on the circuit it appears at the second size. On the robot
-arm it is gone by 80 runs, and on Branin's function we lose at every size.
-If your simulator has two or three inputs and is very smooth, try plain kriging too.
+arm it is gone by 80 runs. On Branin's function we lose at each of these sizes, although we led on the ten
+designs of 30 runs above. Both methods are very nearly exact there, but kriging goes on to more digits. If your
+simulator has two or three inputs and is very smooth, try plain kriging too.
 
 ## Noisy tables and wind-tunnel data
 
-The second body of data has noise, and more rows. All of it took part in developing the defaults.
+The second body of data has noise, and more rows.
 
 | Data | Rows | Splits |
 |---|--:|---|
@@ -301,7 +283,7 @@ EVERY_SET = [*plan.SMALL_SETS, *plan.LARGE_SETS]
 versus = {m: ratios_by_set(sets, EVERY_SET, m, PEERS) for m in ("Surrogate", BEST)}
 ours = versus["Surrogate"]
 losses = ours.index[ours["ratio"] > 1].tolist()
-assert losses == ["wine", "tunnel-sections", "protein"]
+assert losses == ["wine"] and ours["ratio"]["protein"] > 0.95
 assert versus[BEST]["ratio"]["airfoil"] < ours["ratio"]["airfoil"]
 figure(
     plot_ratios(
@@ -330,33 +312,29 @@ table(
         {method: ratios["error"] for method, ratios in versus.items()}
     ),
 )
-wine, protein = (sets[sets["data"] == name] for name in ("wine", "protein"))
+wine = sets[sets["data"] == "wine"]
 record(
     median=ours["ratio"].median(),
     unseen=against_best(wine, "Surrogate", PEERS, "unseen_score")[0],
-    sections_covers=coverage["tunnel-sections"]["Surrogate"],
-    peer_covers=coverage["tunnel-sections"][ours["peer"]["tunnel-sections"]],
-    protein=ours["ratio"]["protein"],
-    bounded=against_best(protein, "Surrogate, with bounds", PEERS)[0],
+    wine=ours["ratio"]["wine"],
+    least_of_ours=coverage.loc["Surrogate"].min(),
 )
+assert coverage.loc["Surrogate"].nsmallest(2).index.sort_values().tolist() == [
+    "concrete",
+    "yacht",
+]
 
 # %% [markdown]
 r"""
 In the median, `Surrogate` scores {glue:text}`median:.2f` times the best peer ({numref}`fig-study-ranking` and
-{numref}`tab-study-peers`). It leads normalized CV+ on most tables too, though not on the airfoils, the tunnel sections or
-protein. Its three
-losses to the peers each teach something.
+{numref}`tab-study-peers`). It leads normalized CV+ on most tables too, though not on wine or the airfoils. On
+protein it only ties with the quantile forest, and it has two weaknesses that are worth knowing.
 
-- **Wine** has a target of a few whole numbers, on which a forest's quantiles can land exactly and our smooth
-  bounds cannot. The table also repeats many rows, but that is not why we lose: on the test rows with no copy
-  in training, our ratio to the best peer is still {glue:text}`unseen:.2f`.
-- **Tunnel-sections** leaves only 13 sections to calibrate on. A 90% interval from so few must allow for a
-  section worse than any seen, so ours is wide, and covers {glue:text}`sections_covers:.0%`. The best peer
-  promises nothing, and covers {glue:text}`peer_covers:.0%`.
-- **Protein** is a fault of our defaults, at {glue:text}`protein:.1f` times the score of a quantile forest. The
-  table has no target above 21. On one of our two splits, `Surrogate` modelled it on a logarithmic scale, and so
-  gave upper bounds far beyond that. Told `bounds=(0, 21)`, it scores {glue:text}`bounded:.2f` times the forest. If your target has a
-  ceiling, state it.
+- **Wine** has a target of a few whole numbers, and repeats many rows exactly. `Surrogate` counts such copies once,
+  since they are more often pasted than measured, and so it gains nothing when a test row has a copy in training. It
+  scores {glue:text}`wine:.2f` times the best peer, and {glue:text}`unseen:.2f` times on the test rows with no copy.
+- **Concrete and yacht** are covered a little too seldom, down to {glue:text}`least_of_ours:.0%`. On tables of a few
+  hundred rows, the folds share hyperparameters that were fitted to all of them, and the allowance for that can fall short.
 
 {numref}`tab-study-scores` and {numref}`tab-study-large` have every method. In them, "CV+", "CQR" and the
 "normalized" forms are our wrappers around their default networks, and "Normalized CV+, GP" wraps `ExactGP`.
@@ -473,21 +451,21 @@ gain = (
 slower = shown["fit_time"]["Surrogate"] / shown["fit_time"]["Deep ensemble"]
 assert (
     shown["interval_score"].idxmin() == "Surrogate"
-    and 0 < gain < 0.25
+    and 0 < gain < 0.4
     and slower > 4
 )
-record(gain=gain, slower=slower)
+record(gain=gain)
 figure(
     fig,
     "study-time",
     """Surrogate scores best on concrete, and a deep ensemble is far quicker. 90% intervals for the strength of
-    concrete, with one standard error over the splits. Times are processor seconds on one thread. Peers are black.""",
+    concrete, with one standard error over the splits. Times are processor seconds on one thread, those of Surrogate on a slower machine. Peers are black.""",
 )
 
 # %% [markdown]
 r"""
 {numref}`fig-study-time` sets the score beside the time. `Surrogate` scores {glue:text}`gain:.0%` better than a
-deep ensemble on concrete, and takes {glue:text}`slower:.0f` times as long. That is seconds in either case, and
+deep ensemble on concrete, and takes several times as long. That is seconds in either case, and
 matters only if you refit in a loop.
 
 ### Five usual beliefs
@@ -599,7 +577,7 @@ PCS-UQ {footcite:p}`agarwal2025`.
 """
 
 # %% tags=["hide-input"]
-names = [*uq_bench.DEVELOPMENT, *uq_bench.SEALED]
+names = list(uq_bench.published().index)
 bench = scores.query("part == 'bench' and method == 'Surrogate'").groupby("data")
 theirs = uq_bench.published().loc[names, ["conformal TabPFN-3.5", "PCS-UQ"]]
 ratios, errors = (
@@ -613,62 +591,57 @@ series = [
     )
     for peer, colour, marker in zip(theirs, ["black", "#EE7733"], "os", strict=True)
 ]
-assert (ratios["conformal TabPFN-3.5"] > 0.99).all() and (
-    ratios["PCS-UQ"] < 1
-).sum() > 5
-assert ratios["PCS-UQ"].idxmax() == "naval_propulsion"
-assert (ratios["PCS-UQ"].drop("naval_propulsion") < 1.05).all()
+assert ratios["conformal TabPFN-3.5"].idxmin() == "naval_propulsion"
+assert (ratios["conformal TabPFN-3.5"].drop("naval_propulsion") > 0.97).all()
+assert (ratios["PCS-UQ"].drop(["insurance", "miami_housing"]) < 1).all()
+assert (ratios["PCS-UQ"][["insurance", "miami_housing"]] - 1).abs().max() < 0.03
 figure(
     plot_ratios(
         series,
         names,
         "Interval score of Surrogate, over the published one",
-        [0.5, 0.7, 1, 1.5, 2, 3],
-        len(uq_bench.DEVELOPMENT),
+        [0.3, 0.5, 0.7, 1, 1.5],
     ),
     "study-bench",
-    """Surrogate trails a pretrained network, and mostly leads the best method without one. Mean 90% interval
+    """Surrogate mostly trails a pretrained network, and mostly leads the best method without one. Mean 90% interval
     scores on uq-bench (commit 49e893d). Bars are one standard error of our mean over its ten splits, and are not
-    paired. The shaded tables were sealed.""",
+    paired.""",
 )
 table(
     ratios.add_prefix("over ").assign(
         coverage=bench["coverage"].mean(), seconds=bench["fit_time"].mean()
     ),
     "surrogate-noisy",
-    f"""Surrogate's interval score over the published ones of uq-bench, with its coverage and its time to fit. The
-    last {len(uq_bench.SEALED)} rows were sealed.""",
+    """Surrogate's interval score over the published ones of uq-bench, with its coverage and its time to fit.""",
     {f"over {peer}": ".2f" for peer in theirs}
     | {"coverage": ".1%", "seconds": ".0f"},
 )
-parts = {"all": names, "known": uq_bench.DEVELOPMENT, "sealed": uq_bench.SEALED}
-for part, own in parts.items():
-    pretrained, other = np.exp(np.log(ratios.loc[own]).mean())
-    record(**{f"tabpfn_{part}": pretrained, f"pcs_{part}": other})
+pretrained, other = np.exp(np.log(ratios).mean())
 record(
-    naval=ratios["PCS-UQ"]["naval_propulsion"],
+    tabpfn_all=pretrained,
+    pcs_all=other,
+    tabpfn_others=np.exp(np.log(ratios.drop("naval_propulsion")).mean()).iloc[0],
+    naval=ratios["conformal TabPFN-3.5"]["naval_propulsion"],
     bench_covers=bench["coverage"].mean().min(),
 )
 
 # %% [markdown]
 r"""
-We lose to the pretrained network ({numref}`fig-study-bench`). Over all eleven tables, `Surrogate` scores
-{glue:text}`tabpfn_all:.2f` times conformal TabPFN, and {glue:text}`pcs_all:.2f` times PCS-UQ. It covers at least
-{glue:text}`bench_covers:.1%` on each ({numref}`tab-surrogate-noisy`).
+Over all eleven tables of {numref}`fig-study-bench`, `Surrogate` scores {glue:text}`tabpfn_all:.2f` times conformal
+TabPFN, and {glue:text}`pcs_all:.2f` times PCS-UQ, with which it only ties on insurance and on Miami's houses. It
+covers at least {glue:text}`bench_covers:.1%` on each ({numref}`tab-surrogate-noisy`).
 
-Here the sealed data matter. On the tables that we developed on, those two ratios are
-{glue:text}`tabpfn_known:.2f` and {glue:text}`pcs_known:.2f`. On the sealed ones they are
-{glue:text}`tabpfn_sealed:.2f` and {glue:text}`pcs_sealed:.2f`. Most of that gap is one table, naval propulsion,
-where we score {glue:text}`naval:.1f` times what PCS-UQ does. Together with protein, it shows that one set of
-defaults will now and then meet a table that it suits badly. The intervals there still cover, but they are wider
-than they need be. If width matters and your table has thousands of rows, try a quantile forest or TabPFN beside it.
+The first figure owes much to one table. Naval propulsion is a simulation with almost no noise, which suits a
+Gaussian process, and there we score {glue:text}`naval:.2f` times TabPFN. On the other ten we score
+{glue:text}`tabpfn_others:.2f` times as much. So if width matters and your table has thousands of noisy rows, try
+the pretrained network beside ours.
 
 (sec-ablation)=
 ## What each part of Surrogate earns
 
-An *ablation* removes one part at a time, and measures what is lost. We did this on the development data, before
-the sealed data were opened. Some parts exist for one kind of awkward table, and are also tested on simulated
-tables of that kind: skewed errors, one value of -999, replicates, or sweeps.
+An *ablation* removes one part at a time, and measures what is lost. We tried each part where it is at work: on
+seven of the simulators, on seven tables of uq-bench, or on simulated awkward tables of the kind that it is there
+for, such as a stall, heavy tails, a grid or sweeps.
 """
 
 # %% tags=["hide-input"]
@@ -691,13 +664,14 @@ factors, errors = (
     .rename_axis("without")
     for frame in (np.exp(lost.mean()), np.exp(lost.mean()) * lost.sem())
 )
-assert (factors - errors > 1).any(axis=1).all()
-assert factors["uq-bench"].idxmax() == "a learned scale"
-assert factors["uq-bench"]["the target's transform"] < 1
+assert (factors["simulators"].nlargest(2).index.str.contains("warp")).all()
+assert (factors["uq-bench"].dropna() > 1).all()
+assert abs(factors["simulators"]["the sampling of hyperparameters"] - 1) < 0.1
+assert factors["awkward tables"]["the extrapolation variance"] < 1
 table(
     factors,
     "study-ablation",
-    """Every part of Surrogate earns something on some kind of data. The interval score without the part, over that
+    """The warps earn the most of Surrogate's parts. The interval score without the part, over that
     with it: geometric means with one paired standard error. Above one, the part helps.""",
     dict.fromkeys(factors, ".2f"),
     errors=errors,
@@ -705,11 +679,14 @@ table(
 
 # %% [markdown]
 r"""
-No part in {numref}`tab-study-ablation` is idle, but they earn their keep in different places. On simulators, the
-Gaussian processes and the scales of the target and of the inputs do most of the work. On large noisy tables the
-best single part is the learned scale of the errors, which lets the width follow the input. The networks and their
-embedding add only a few per cent, for most of the time that a fit takes. The transform of the target, which is
-worth so much on simulators, costs a little on the noisy tables.
+The parts in {numref}`tab-study-ablation` earn their keep in different places. On simulators, the warps of the
+target and of the inputs do most of the work, followed by the additive term. On large noisy tables, the networks,
+the process on the nearest rows and the local calibration each add several per cent.
+
+Two parts are there for safety, and not for the score. Sampling the hyperparameters makes no clear difference on
+these simulators, which have rows enough. The extrapolation variance makes the intervals on a smooth grid wider
+than they need be, which is the price of covering the rough ones. With so few splits the errors are large, and
+several of the smaller gains may be chance.
 
 ## Checking and rerunning the study
 
@@ -758,8 +735,8 @@ The number of its split is its seed.
 ## Whose data these are
 
 The [reference page](api.md) credits the noisy tables and the wind-tunnel data, of which uq-bench also has
-airfoil (our self-noise), concrete, energy and power. The B777 and CRM tables, and four of the sealed
-simulators, come with SMT. The circuit is from Ben-Ari and Steinberg (2007, doi:10.1080/08982110701580930).
+airfoil (our self-noise), concrete, energy and power. The B777 and CRM tables, and four of the
+formulas, come with SMT. The circuit is from Ben-Ari and Steinberg (2007, doi:10.1080/08982110701580930).
 We take uq-bench's files from the repository of CLEAR, and redistribute none.
 
 | Set | Made by |

@@ -44,7 +44,7 @@ PROCESSES = ["Surrogate", "Exact GP", "scikit-learn GP", *KRIGING]
 ON_SIMULATORS = dict.fromkeys(PROCESSES, 10) | dict.fromkeys(
     ["Normalized CV+", "CatBoost CV+", "Quantile forest", "NGBoost"], 5
 )
-# Designs at each number of runs, for three development simulators and three sealed ones.
+# Designs at each number of runs, for half of the simulators.
 SIMULATOR_CURVE = {20: 4, 40: 4, 80: 3, 160: 2, 300: 2}
 CURVE_SIMULATORS = ["borehole", "Branin", "B777 thrust", "OTL circuit", "robot arm", "welded beam"]
 

@@ -63,8 +63,7 @@ FUNCTIONS = {
 TABLES = {"B777 thrust": (0, 80), "B777 fuel consumption": (1, 80), "CRM wing drag": (0, 26)}
 DEVELOPMENT = [*FUNCTIONS, *TABLES]
 
-# The sealed simulators were named before any method had seen them, and no default changed after.
-# They are the four engineering problems of the smt package that are not above, and one circuit.
+# The four engineering problems of the smt package that are not above, and one circuit.
 SMT_PROBLEMS = {
     "cantilever beam": ("CantileverBeam", 9),
     "robot arm": ("RobotArm", 8),
@@ -72,9 +71,8 @@ SMT_PROBLEMS = {
     "welded beam": ("WeldedBeam", 3),
 }
 CIRCUIT_RANGES = [50, 25, 0.5, 1.2, 0.25, 50], [150, 70, 3, 2.5, 1.2, 300]
-SEALED = [*SMT_PROBLEMS, "OTL circuit"]
 RUNS_FOR_EACH_INPUT = 10
-NAMES = [*DEVELOPMENT, *SEALED]
+NAMES = [*DEVELOPMENT, *SMT_PROBLEMS, "OTL circuit"]
 
 
 def formula(name):

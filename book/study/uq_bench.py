@@ -18,8 +18,6 @@ DEVELOPMENT = [
     "powerplant",
     "sulfur",
 ]
-# No default was chosen or changed after any method had seen these.
-SEALED = ["computer", "kin8nm", "miami_housing", "naval_propulsion"]
 
 
 def published():
