@@ -16,6 +16,7 @@ from benchmarks.peers import split_of, versus
 from benchmarks.scale import draw
 from book.study import peers, simulators
 from uqmethods import metrics
+from uqmethods.report.trial import forecast, measure
 
 
 def on_concrete(ours: bool, device: str) -> Work:
@@ -36,7 +37,7 @@ def on_borehole(ours: bool, device: str) -> Work:
     model = uq.Surrogate(device=device) if ours else peers.Kriging("squar_exp")
     return Work(
         partial(model.fit, X, y),
-        lambda fitted: metrics.interval_score(y_test, *fitted.predict_interval(X_test)),
+        lambda fitted: measure(y_test, forecast(fitted, X_test, 0.1), 0.1)["interval_score"],
         repeats=3,
     )
 
