@@ -112,7 +112,8 @@ r"""
 Each side runs in a fresh process with one thread. A time is the median of three runs, except that
 the two longest comparisons, BBMM and the refits, run once. On a shared machine a ratio can move by
 a factor of two between runs; with `JOBS=1` the measurements at least do not compete with each
-other. `make bench` takes about 20 minutes, and downloads concrete and power.
+other. Both sides of a comparison ran on one machine, but the rows for `Surrogate` come from one that was about
+half as fast as that of the other rows. `make bench` takes about 20 minutes, and downloads concrete and power.
 
 | Work | What both sides do | Why ours is faster |
 |---|---|---|
