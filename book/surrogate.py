@@ -331,14 +331,14 @@ say(
 
 # %% [markdown]
 r"""
-Each draw $j$ then predicts a mean $\mu_j$ and a variance $v_j$ at a new input. The variance of their
-mixture is the mean of the $v_j$, plus the variance of the $\mu_j$, as for a deep ensemble. But the
-$v_j$ can differ by decades, and their mean is then ruled by the one wildest draw, although that draw
+Each draw $j$ then predicts a mean $\mu_j$ and a variance $\sigma_j^2$ at a new input. The variance of their
+mixture is the mean of the $\sigma_j^2$, plus the variance of the $\mu_j$, as for a deep ensemble. But the
+$\sigma_j^2$ can differ by decades, and their mean is then ruled by the one wildest draw, although that draw
 hardly moves the ends of a 90% interval. We take their geometric mean instead:
 
 $$
 \mu = \frac{1}{M}\sum_j \mu_j, \qquad
-\sigma^2 = \Big(\prod_j v_j\Big)^{1/M} + \frac{1}{M}\sum_j (\mu_j - \mu)^2.
+\sigma^2 = \Big(\prod_j \sigma_j^2\Big)^{1/M} + \frac{1}{M}\sum_j (\mu_j - \mu)^2.
 $$ (eq-surrogate-pool)
 
 The second term is what a single fit leaves out: plausible hyperparameters disagree about the
@@ -352,8 +352,13 @@ sum of their covariances, so each term below stands for one ingredient of the ta
 and $v'$ that have been scaled to a range of one,
 
 $$
-k(v, v') = k_\text{RBF}(v, v') + a(v)\,a(v')\,k_{3/2}(v, v') + w_\text{lin}\,(1 + v^\top v')
-+ \sum_d w_d\, k_d(v_d, v'_d) + w_\text{group}\,\mathbb{1}[\text{same group}].
+\begin{aligned}
+k(v, v') = {} & k_\text{RBF}(v, v') \\
+& + a(v)\,a(v')\,k_{3/2}(v, v') \\
+& + w_\text{lin}\,(1 + v^\top v') \\
+& + \textstyle\sum_d w_d\, k_d(v_d, v'_d) \\
+& + w_\text{group}\,\mathbb{1}[\text{same group}].
+\end{aligned}
 $$ (eq-surrogate-kernel)
 
 The first term is a smooth function of all the inputs, and its weight is the signal variance that we
