@@ -465,7 +465,7 @@ figure(
 # %% [markdown]
 r"""
 {numref}`fig-study-time` sets the score beside the time. `Surrogate` scores {glue:text}`gain:.0%` better than a
-deep ensemble on concrete, and takes several times as long. That is seconds in either case, and
+deep ensemble on concrete, and takes far longer. That is seconds in either case, and
 matters only if you refit in a loop.
 
 ### Five usual beliefs
@@ -628,7 +628,7 @@ record(
 # %% [markdown]
 r"""
 Over all eleven tables of {numref}`fig-study-bench`, `Surrogate` scores {glue:text}`tabpfn_all:.2f` times conformal
-TabPFN, and {glue:text}`pcs_all:.2f` times PCS-UQ, with which it only ties on insurance and on Miami's houses. It
+TabPFN, and {glue:text}`pcs_all:.2f` times PCS-UQ, with which it only ties on energy, insurance and Miami's houses. It
 covers at least {glue:text}`bench_covers:.1%` on each ({numref}`tab-surrogate-noisy`).
 
 The first figure owes much to one table. Naval propulsion is a simulation with almost no noise, which suits a

@@ -784,8 +784,8 @@ assert caught[0].category is DataWarning
 # %% [markdown]
 r"""
 `Surrogate` [takes another way](#sec-surrogate). Its Gaussian process knows that a point between the
-levels is further from the runs than any held-out run was, and the interval there is never narrower
-than the process's own, with a margin added.
+levels is further from the runs than any held-out run was, and it widens the interval there by its own
+variance, with a margin added.
 """
 
 # %%

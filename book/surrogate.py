@@ -608,8 +608,9 @@ This curve has a floor, and it grows exponentially. Neither is safe far from the
 give some values a chance of exactly zero, and the growth would turn a modest doubt in $z$ into an
 absurd upper bound. So the package follows the curve's tangent at both ends: below, from a hundredth
 of the least target's height above the floor, and above, from the largest target or the prediction
-itself, whichever is greater. No limit is ever inferred from the sign of the targets. If your target
-has one, state it in `bounds`.
+itself, whichever is greater. No limit is ever inferred from the sign of the targets. Only a pile of rows
+on the least or the largest value, as when most are zero, is taken for one, and the notes then say so. If
+your target has a limit, state it in `bounds`.
 
 Now we can draw the hyperparameters. We deal the rows into folds and run one chain for each fold,
 which sees only the *other* rows. Its draws then predict the fold's own rows as if they were new,
@@ -1033,7 +1034,8 @@ for note in model.notes_:
 r"""
 Read the model's `notes_` after every fit. They say what was found and what was done about it, and
 they name any row that you should check. A code such as -999, far from all the other values, is the
-only thing that is ever set aside.
+only value that is ever set aside. Exact copies of a row count once, and a column of text that differs
+on most rows, such as a run's name, is ignored.
 
 A designer seldom wants a central interval for a life. The useful number is a lower bound, or the
 chance that a part fails before its inspection, and one fit answers all three questions.
