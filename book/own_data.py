@@ -29,27 +29,33 @@ row the chance that `cl` exceeds 1.2. [The command's reference](command.md) list
 and the forms of file that can be read.
 
 This chapter takes the same steps in Python, and explains how to read each result. You can download
-it and put your own file in the first cell. As it stands, it uses 500 rows of
-[the airfoil table](airfoil_table.ipynb), saved as a European spreadsheet would save them.
+it and put the name of your own file, and of the column to predict, in the first cell. As it stands,
+it uses 500 rows of [the airfoil table](airfoil_table.ipynb), saved as a European spreadsheet would
+save them.
 """
 
 # %% tags=["parameters"]
 device = "cpu"
 seed = 0
 data = None  # The path of a CSV file, another text table or a workbook.
-target = "cl"
-group = "section"
-features = None
+target = "cl"  # The name of a column, or its number from 1.
+group = None  # A column that labels related rows, if there is one.
+features = None  # If the reader asks a question, its answer goes in one of these.
+keep = None
+drop = None
 sheet = None
+decimal = None
 alpha = 0.1
 new = None
 new_sheet = None
 output = None  # A folder for the three files. None keeps nothing.
+compare = True  # Also rank the other methods, which takes far longer than the rest.
 jobs = 1
 
 # %% tags=["hide-input"]
 import tempfile
 import textwrap
+from itertools import count
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -65,6 +71,7 @@ if data is None:
         load_airfoil(), 100, n_rows=500, random_state=seed
     )
     data, new = Path(scratch.name, "runs.csv"), Path(scratch.name, "candidates.csv")
+    group = "section"
     runs = known[["section", *AIRFOIL_INPUTS, "cl"]]
     runs.insert(0, "run", range(1, len(runs) + 1))
     lines = runs.to_csv(sep=";", decimal=",", index=False)
@@ -82,36 +89,43 @@ for a *new* section, which is [a harder task](#sec-groups) than a new angle of a
 """
 
 # %%
-runs = uqmethods.read_runs(
-    data, target, group=group, features=features, sheet=sheet
+reading = dict(
+    group=group,
+    features=features,
+    keep=keep,
+    drop=drop,
+    sheet=sheet,
+    decimal=decimal,
 )
+runs = uqmethods.read_runs(data, target, **reading)
 print(*runs.notes, sep="\n")
 
 # %% [markdown]
 r"""
-A run number is worth removing even though it looks harmless. If the table was ever sorted by its
-result and numbered afterwards, the number predicts the target perfectly, and the model learns nothing
-else. For the same reason, the inputs must hold no other *result* of the run, such as the drag when
-you predict the lift. The report looks for those, but only you can know, so list the true inputs in
-`features` whenever the file has several outputs.
+The run number was left out, but not because of its name. A column that counts 1, 2, 3 may number the
+runs, or it may count the plies of a laminate, and no name settles which. So the reader tests whether
+the target depends on that column once the other inputs are allowed for. Here it does not, and nothing
+is lost. If it does, either answer could be badly wrong. Leaving out a count of plies throws away an
+input. Keeping a serial number that was given out in order of the result lets the model read the
+answer from it, and claim an accuracy that no new design will see. The reader then stops with a
+`TableError`, and prints the list of `features` for each answer, for you to paste into the first cell.
+Dates, labels and columns with no name are treated in the same way.
 
 ## The verdict
 
 `make_report` reads the file in the same way, fits the model, and tests it. We also ask it to compare
-the model with the book's other methods, which takes far longer than the rest.
+the model with the book's other methods.
 """
 
 # %%
 report = uqmethods.make_report(
     data,
     target,
-    group=group,
-    features=features,
-    sheet=sheet,
+    **reading,
     new=new,
     new_sheet=new_sheet,
     alpha=alpha,
-    compare=True,
+    compare=compare,
     n_jobs=jobs,
     random_state=seed,
     device=device,
@@ -119,24 +133,33 @@ report = uqmethods.make_report(
 )
 (findings,) = report.findings.values()
 headline, accuracy, coverage, concerns = findings.verdict
-for paragraph in [headline, accuracy, coverage, *concerns]:
+advice = [findings.action, accuracy, coverage, findings.question]
+for paragraph in [headline, *concerns, *advice]:
     print(textwrap.fill(paragraph, 88))
 
 # %% [markdown]
 r"""
-The verdict rests on two different tests. The *accuracy* comes from the cross-validation that
-`Surrogate` does anyway, in which every row is predicted by models that were fitted without it. An
-error means little alone, so it is set beside those of a straight line and of a constant. If the model
-is no better than the constant, the inputs do not explain the target.
+The verdict opens with one of three answers. *Do not trust it yet* means that the model is not much
+better than a constant, that its intervals failed their test or had too few runs to be tested, or that
+its errors drift from the first rows to the last. *Trust it only* names the cases for which the
+evidence holds, for instance every category but a scarce one. Otherwise the answer is *trust it*, for
+runs like those in the file. The reasons follow, and then one thing to do.
+
+The answer rests on two different tests. The *accuracy* comes from the cross-validation that
+`Surrogate` does anyway, in which every row is predicted by models that were fitted without it. It is
+given as the median error, and as the error that nine in ten stay under, because a mean would be ruled
+by a few rows. For a positive target that spans more than a factor of ten, both are ratios.
 
 Those same errors were used to calibrate the intervals, so they cannot also test them: they would be
-covered about 90% of the time by construction. The *coverage* therefore comes from a second fit, which
-is denied a quarter of the rows, or of the groups, from start to finish. On a small table that is a
-weak test, and the verdict says how weak by giving a 95% confidence interval for the true rate.
+covered about 90% of the time by construction. The *coverage* therefore comes from further fits, each
+of which is denied a quarter of the rows, or of the groups, from start to finish. On a small table that
+is a weak test, and the verdict says how weak by giving a 95% confidence interval for the true rate.
 
-Anything that should stop you from trusting the model follows as a list of *concerns*. Even when there
-are none, look at the ranges in {numref}`tab-own-data-columns`. A wrong unit or a misread column shows
-there first.
+The last sentence is a question, because no test can answer it. If the inputs hold another *result* of
+the run, such as the drag when you predict the lift, the model will lean on it and look excellent, and
+you will not have that number for a new design. So whenever the file has several outputs, list the true
+inputs in `features`. Then look at the ranges in {numref}`tab-own-data-columns`, where a wrong unit or a
+misread column shows first.
 """
 
 # %% tags=["hide-input"]
@@ -154,9 +177,9 @@ r"""
 
 A right average can hide a region that is covered badly. The first panel of
 {numref}`fig-own-data-diagnostics` shows whether the misses gather at one end of the target's range.
-The others sort the held-out rows into bins of each input. A bin has few rows, so its coverage
-scatters. Look for a point that lies further below the dotted line than its bar reaches, and distrust
-the intervals there.
+The others sort the held-out rows into bins of each input, and of their order in the file. A bin has
+few rows, so its coverage scatters, and among many bins one may fall below the dotted line by chance.
+The verdict names a bin or a category only if its shortfall is too large for that.
 """
 
 # %% tags=["hide-input"]
@@ -170,27 +193,16 @@ figure(
 
 # %% [markdown]
 r"""
-## Which inputs matter, and what to run next
+## Which inputs matter
 
 To measure an input's importance, we take many rows, replace that one input by its value in another
 row, and see how far the prediction moves. Half the mean square of the change, as a share of the
-prediction's variance, is known in sensitivity analysis as the *total Sobol index*. An input that acts
+prediction's variance in the target's own units, is known in sensitivity analysis as the *total Sobol index*. An input that acts
 together with another shares in the credit, so the indices can sum to more than one.
 """
 
 # %%
 print(findings.importance.round(2).to_string())
-
-# %% [markdown]
-r"""
-More runs help most where the intervals are wide and no run is near. The report picks five such
-settings within the model's domain, one after another, and keeps each away from the earlier ones so
-that they can be run together. They are chosen to improve the model everywhere. To look for an optimum
-instead, see [Designing with a surrogate](#sec-caution).
-"""
-
-# %%
-print(findings.next_runs.round(3).to_string(index=False))
 
 # %% [markdown]
 r"""
@@ -205,25 +217,27 @@ behind the best by less than twice that error may be just as good.
 """
 
 # %% tags=["hide-input"]
-comparison = findings.comparison
-table(
-    findings.ranking,
-    "own-data-ranking",
-    f"""The methods in order of their {level} interval score for {runs.y.name}, as means over five
-    folds. ± is the standard error of the distance behind the best.""",
-    {"coverage": ".1%"},
-)
-for message, rows in comparison.summary.query("message != ''").groupby("message"):
-    say(f"{', '.join(rows.index)}: {message}")
-fig, ax = plt.subplots(figsize=(7.2, 2.8))
-comparison.plot(ax)
-figure(
-    fig,
-    "own-data-ranking",
-    f"""The methods ranked by interval score. {level} intervals for {runs.y.name} on {len(runs.y):,}
-    held-out rows, with one standard error over five folds.""",
-)
-say("The comparison favours {}. {}".format(*comparison.recommend()))
+if comparison := findings.comparison:
+    table(
+        findings.ranking,
+        "own-data-ranking",
+        f"""The methods in order of their {level} interval score for {runs.y.name}, as means over five
+        folds. ± is the standard error of the distance behind the best.""",
+        {"coverage": ".1%"},
+    )
+    for message, rows in comparison.summary.query("message != ''").groupby(
+        "message"
+    ):
+        say(f"{', '.join(rows.index)}: {message}")
+    fig, ax = plt.subplots(figsize=(7.2, 2.8))
+    comparison.plot(ax)
+    figure(
+        fig,
+        "own-data-ranking",
+        f"""The methods ranked by interval score. {level} intervals for {runs.y.name} on {len(runs.y):,}
+        held-out rows, with one standard error over five folds.""",
+    )
+    say("The comparison favours {}. {}".format(*comparison.recommend()))
 
 # %% [markdown]
 r"""
@@ -232,17 +246,23 @@ wins clearly, `comparison.estimators` holds it by name, ready to be fitted.
 
 ## Predictions
 
-`write` makes the three files. Later, `predict_file` does what `uqmethods predict` does: it matches the
+`write` makes the three files. It never replaces earlier ones unless you pass `overwrite=True`, so we
+give each run of this notebook a folder of its own. Later, `predict_file` does what `uqmethods predict` does: it matches the
 columns of a file to the model's inputs by name, and carries every other column through.
 """
 
 # %%
-folder = Path(output or Path(scratch.name, "report"))
+folders = (Path(output or scratch.name, f"report-{i}") for i in count(1))
+folder = next(folder for folder in folders if not folder.exists())
 report.write(folder)
 
 model = uqmethods.load(folder / "model.uq")
 predictions, notes = uqmethods.predict_file(
-    model, new or data, alpha=alpha, sheet=new_sheet if new else sheet
+    model,
+    new or data,
+    alpha=alpha,
+    sheet=new_sheet if new else sheet,
+    decimal=decimal,
 )
 print(*notes, sep="\n")
 
@@ -255,7 +275,8 @@ table(
     f"The first predictions with their {level} bounds, by row of the file that was read.",
     dict.fromkeys(answers.columns[:3], "#.4g"),
 )
-scratch.cleanup()
+if output:
+    say(f"The three files are in {folder}.")
 
 # %% [markdown]
 r"""

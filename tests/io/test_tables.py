@@ -23,24 +23,6 @@ ROWS = [
 ]
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, target="cl", **options):
-        if isinstance(content, dict):
-            path, book = tmp_path / "essais été.xlsx", openpyxl.Workbook()
-            for name, rows in content.items():
-                sheet = book.create_sheet(name)
-                for row in rows:
-                    sheet.append(row)
-            book.save(path)
-        else:
-            path = tmp_path / "essais été.csv"
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_runs(path, target, **{"group": "section"} | options)
-
-    return read
-
-
 SAME = {
     "clean": CLEAN,
     "semicolons": EUROPEAN,
@@ -65,6 +47,7 @@ SAME = {
     "a repeated header": CLEAN.replace("\n24", "\nsection,angle,Re,cl\n24"),
     "units": CLEAN.replace("cl\n", "cl\n-,[deg],1,-\n"),
     "a rule": CLEAN.replace("cl\n", "cl\n---,---,---,---\n"),
+    "a header with spaces": "# section angle Re cl" + CLEAN[19:],
     "Markdown": "\n".join(f"| {line.replace(',', ' | ')} |" for line in CLEAN.split()),
     "a footer": CLEAN + "Exported by the rig\n",
     "a last line cut short": CLEAN + "2412,13",
@@ -136,6 +119,7 @@ def test_all_that_is_left_out_is_listed(read):
         ("# x y cl\n1 2 3\n2 3 5\n# y x cl\n4 1 2", {"group": None}, "1 and 4 are both headers"),
         ({"a": [ROWS[0], ["x", 1, 1, "=B2*2"], ["y", 2, 3, "=B3*2"]]}, {}, "no stored value"),
         ("", {}, "empty"),
+        ("x,1,5,3\ncl,4,7,5\nz,2,1,9", {"group": None}, "Transpose"),
         ('x,cl,note\n1,2,"about\n3,4,\n5,6,', {"features": "x", "group": None}, "Row 2 has a quot"),
         ('x\tcl\tn\n1\t2\t"\n3\t4\t"\n5\t6\t', {"group": None}, "Row 2 has a quot"),
         ("x,cl\n1,2\n3,4\nx,cl,cd\n5,6,7", {"group": None}, "Rows 1 and 4 are both headers"),
@@ -247,39 +231,6 @@ def test_text_blanks_and_truth_values_reach_the_model(read):
     assert set(X["metal"]) == {"Steel", "brass"} and X["coated"].sum() == 10
 
 
-@pytest.mark.parametrize(
-    ("name", "values", "is_input"),
-    [
-        ("Versuch", range(1, 21), False),
-        ("Run no.", range(1001, 1041, 2), False),
-        ("k", range(20), False),
-        ("angle", range(-4, 16), True),
-        ("No. of blades", [2, 3, 4, 5] * 5, True),
-    ],
-)
-def test_a_run_number_is_no_input(read, name, values, is_input, rng):
-    table = pd.DataFrame({name: values, "x": rng.random(20), "cl": np.sort(rng.random(20))})
-    assert (name in read(table.to_csv(index=False), group=None).X) == is_input
-
-
-def test_a_count_that_explains_the_target_needs_a_decision(read, rng):
-    table = pd.DataFrame({"layers": range(1, 31), "x": rng.random(30)})
-    text = table.assign(cl=table["layers"] + 10 * table["x"]).to_csv(index=False)
-    with pytest.raises(TableError, match=r"'layers' counts up.*--features"):
-        read(text, group=None)
-    assert list(read(text, group=None, features=["layers", "x"]).X) == ["layers", "x"]
-    drawn = table.assign(cl=table["x"] + rng.normal(0, 0.1, 30)).to_csv(index=False)
-    assert list(read(drawn, group=None).X) == ["x"]
-
-
-def test_a_sweep_of_whole_angles_is_no_run_number(read):
-    table = pd.DataFrame(
-        {"angle": range(20), "cd": np.arange(20) ** 2 / 1e4, "cl": np.arange(20) / 10}
-    )
-    X = read(table.to_csv(index=False), group=None).X
-    assert X.shape == (20, 2)
-
-
 STATISTICS = {"Summe": "sum", "Mittel": "mean", "Std dev": "std", "kleinste": "min", "x": "median"}
 
 
@@ -300,6 +251,18 @@ def test_statistics_are_known_by_their_numbers(read, has_labels, digits, rng):
         assert all(rows_read(table, summaries[i : i + 1]) == 30 for i in range(3))
         blocks = [table[i : i + 10] for i in (0, 10, 20)]
         assert rows_read(*(p for b in blocks for p in (b, b.agg(["sum"]))), summaries[:1]) == 30
+
+
+def test_rounded_means_and_a_block_of_further_statistics(read, rng):
+    table = pd.DataFrame(rng.random((60, 3)).round(3), columns=["a", "b", "cl"])
+    assert len(read(pd.concat([table, table.describe()]).to_csv(), group=None).y) == 60
+    footer = pd.DataFrame({"Mean": table.mean().round(2), "CoV": 100 * table.std() / table.mean()})
+    assert len(read(pd.concat([table, footer.T]).reset_index()).y) == 60
+    blocks = [table[20 * i :][:20].assign(alloy=name) for i, name in enumerate(["Al", "Ti", "Fe"])]
+    means = [block.iloc[:, :3].agg(["mean"]).round(3).assign(alloy="Avg") for block in blocks]
+    assert (
+        len(read(pd.concat([p for pair in zip(blocks, means, strict=True) for p in pair])).y) == 60
+    )
 
 
 def test_no_real_run_is_taken_for_a_summary(read, rng):

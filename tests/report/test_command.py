@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +110,27 @@ def test_a_fault_is_one_line_and_writes_nothing(run, table, line, cause):
     status, message = run(line)
     assert status and cause in message and "\n" not in message
     assert sorted(os.listdir()) == ["runs.csv", "short.csv"]
+
+
+def test_every_row_in_gives_a_row_out(table, tmp_path, rng):
+    X = pd.DataFrame(rng.random((30, 2)), columns=["a", "b"])
+    model = uq.Surrogate().fit(X, X.sum(axis=1))
+    cases = pd.concat([X[:8].rename("case {}".format), X[:8].agg(["mean", "max"])])
+    cases.loc["to come"] = np.nan
+    cases.rename({"mean": "nominal", "max": "worst case"}).to_csv(tmp_path / "new.csv")
+    found = uq.predict_file(model, tmp_path / "new.csv").table
+    assert found["y predicted"].notna().tolist() == [True] * 10 + [False]
+
+
+def test_a_model_that_lacks_any_one_member_is_one_line(run, table):
+    with zipfile.ZipFile(SAVED / "format-3/surrogate.uq") as whole:
+        names = whole.namelist()
+        for lacking in {*names[:2], *names[-3:]}:
+            with zipfile.ZipFile("model.uq", "w") as damaged:
+                for name in set(names) - {lacking}:
+                    damaged.writestr(name, whole.read(name))
+            status, message = run("predict model.uq runs.csv")
+            assert status and "model.uq is damaged" in message and "\n" not in message
 
 
 def test_another_unit_is_refused(run, table):

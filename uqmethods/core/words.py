@@ -1,9 +1,12 @@
-"""Lists of rows and names, as a sentence has them."""
+"""Words in a table, and lists of rows and names as a sentence has them."""
 
 from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import Any
 
+BLANKS = ["", "nan", "na", "n/a", "#n/a", "null", "-"]
+# With more distinct numbers than this, a column that also holds text is damaged, not categorical.
+MOST_NUMBERS_AS_NAMES = 12
 MOST_LISTED = 10
 
 
@@ -11,7 +14,7 @@ def listed(items: Collection[Any], last: str = "and", most: int = MOST_LISTED) -
     shown = [*map(str, islice(items, most))]
     if len(items) > most:
         shown[-1] = f"{len(items) - most + 1:,} more"
-    return f"{', '.join(shown[:-1])} {last} {shown[-1]}" if shown[1:] else shown[0]
+    return f"{', '.join(shown[:-1])} {last} {shown[-1]}" if shown[1:] else "".join(shown)
 
 
 def rows_named(labels: Collection[Any], most: int = MOST_LISTED) -> str:

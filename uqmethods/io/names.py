@@ -38,6 +38,7 @@ class Names:
 
     def places(self, name: str) -> list[int]:
         key = key_of(name)
+        key = key if key in self._by_key else key.lstrip("#% ")  # A header's mark was a comment's.
         stem = UNIT_AT_END.sub("", key)
         found = self._by_key.get(key) or self._by_stem.get(key) or self._by_key.get(stem, [])
         # Cl and CL can be different quantities.

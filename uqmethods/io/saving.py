@@ -128,6 +128,7 @@ def load(
             members = _unzip(file)
             manifest = json.loads(members.pop(MANIFEST))
             is_newer = manifest["format"] > FORMAT
+            schema = {} if is_newer else json.loads(members[SCHEMA])
         except UNREADABLE as error:
             raise ValueError(f"{path} is damaged, or is not a file of uqmethods.save.") from error
     if is_newer:
@@ -135,7 +136,6 @@ def load(
             f"{path} has format {manifest['format']}, and this release reads up to format "
             f"{FORMAT}. Upgrade uqmethods."
         )
-    schema = json.loads(members[SCHEMA])
     ours = [node for node in _nodes(schema) if node["__module__"] == OURS]
     is_of_format_2 = any(node.get("__class__") == "SurrogateState" for node in ours)
     classes = _classes(is_of_format_2)
@@ -143,7 +143,10 @@ def load(
         if cls := classes.get(node.get("__class__", "")):
             node.update(__module__=cls.__module__, __class__=cls.__name__)
     archive = _zip(members | {SCHEMA: json.dumps(schema).encode()}, compress=False)
-    types, trusted = skops.get_untrusted_types(data=archive), list(trusted)
+    try:
+        types, trusted = skops.get_untrusted_types(data=archive), list(trusted)
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: {error.args[0]}.") from error
     _check_types(types, classes, trusted, "load")
     if check_versions:
         _check_versions(manifest["libraries"], trusted)

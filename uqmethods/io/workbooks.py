@@ -1,13 +1,15 @@
-"""The sheets of a workbook, as grids."""
+"""Tables in a workbook."""
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import numpy as np
+import pandas as pd
 from python_calamine import (
     CalamineError,
     CalamineSheet,
@@ -16,7 +18,9 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from uqmethods.io.cells import Doubt, Grid, TableError, check_size
+from uqmethods.io.body import tidied
+from uqmethods.io.cells import COMMENT, HEAD_ROWS, Doubt, Rows, Sheet, TableError, check_size
+from uqmethods.io.header import find_header, n_named
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # The library fills the whole rectangle around a sheet's cells, at 32 bytes for each.
@@ -32,8 +36,42 @@ UNSAVED = (
 )
 
 
-def read_sheets(path: Path, sheet: str | None) -> dict[str, Grid]:
-    """The sheet of this name, or else all visible ones that are not empty."""
+def read_workbook(path: Path, asked: Sequence[str], sheet: str | None) -> Sheet:
+    sheets, notes = _sheets(path, sheet)
+    if not sheets:
+        raise TableError("The file is empty, or its sheets are hidden. --sheet names a hidden one.")
+    heads = {name: dict(islice(rows.items(), HEAD_ROWS)) for name, rows in sheets.items()}
+    counts = {name: max(n_named(row, asked) for row in heads[name].values()) for name in heads}
+    found = [name for name in heads if counts[name] == max(counts.values())]
+    if asked and not counts[found[0]]:
+        found = [max(found, key=lambda name: len(sheets[name]))]
+    if len(found) > 1:
+        raise TableError(f"Name the sheet with --sheet: it may be any of {_quoted(found)}.")
+    rows, head = sheets.pop(found[0]), heads[found[0]]
+    notes.insert(
+        0, f"Read sheet {found[0]!r}" + f", and not {_quoted([*sheets])}" * bool(sheets) + "."
+    )
+    for i, (first, *others) in head.items():
+        if COMMENT.match(str(first)) and not any(isinstance(cell, float) for cell in others):
+            head[i] = [COMMENT.sub("", first, count=1).strip(), *others]
+    header = find_header(head, {i for i in head if head[i] is not rows[i]}, asked, None)
+    below = [i for i in rows if i > header.last_row]
+    cells = pd.DataFrame([rows[i] for i in below], below, dtype=object).apply(_floats_if_all_are)
+    return tidied(Sheet(header.names, header.units, cells, notes + header.notes), header, {}, set())
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def _floats_if_all_are(column: pd.Series) -> pd.Series:
+    is_blank = column == ""
+    is_numeric = pd.api.types.infer_dtype(column[~is_blank]) in ("floating", "empty")
+    return column.mask(is_blank).astype(float) if is_numeric else column
+
+
+def _sheets(path: Path, sheet: str | None) -> tuple[dict[str, Rows], list[str]]:
+    """The sheet of this name, or else all visible ones that are not empty, and notes."""
     try:
         source, notes = _without_strays(path) if is_zipfile(path) else (path, [])
         with CalamineWorkbook.from_object(source) as book:
@@ -41,16 +79,16 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, Grid]:
             if sheet is not None:
                 shown = [name for name in book.sheet_names if name.casefold() == sheet.casefold()]
                 if not shown:
-                    listed = ", ".join(map(repr, book.sheet_names))
+                    listed = _quoted(book.sheet_names)
                     raise TableError(f"There is no sheet {sheet!r}. The sheets are {listed}.")
-            elif hidden := ", ".join(repr(name) for name in book.sheet_names if name not in shown):
+            elif hidden := _quoted([name for name in book.sheet_names if name not in shown]):
                 notes.append(f"Hidden sheets are read only if --sheet names them: {hidden}.")
             has_merges = path.suffix.lower() != ".ods"
             sheets = (book.get_sheet_by_name(n, load_merged_cells=has_merges) for n in shown)
-            grids = {own.name: Grid(dict(_rows(own, has_merges)), notes) for own in sheets}
+            grids = {found.name: dict(_rows(found, has_merges)) for found in sheets}
     except (CalamineError, BadZipFile) as error:
         raise TableError(f"The file is damaged, or is no table: {error}.") from error
-    return {name: grid for name, grid in grids.items() if grid.rows}
+    return {name: rows for name, rows in grids.items() if rows}, notes
 
 
 def _rows(sheet: CalamineSheet, has_merges: bool) -> Iterator[tuple[int, list[Any]]]:
@@ -98,8 +136,8 @@ def _trimmed(xml: bytes, strays: list[str]) -> bytes:
     """The sheet without its stray cells, whose addresses are added to ``strays``."""
     if not (addresses := CELL.findall(xml)):
         return xml
-    columns = np.unique([_column_number(letters) for letters in {own[0] for own in addresses}])
-    rows = np.unique([int(digits) for digits in {own[1] for own in addresses}])
+    columns = np.unique([_column_number(letters) for letters in {a[0] for a in addresses}])
+    rows = np.unique([int(digits) for digits in {a[1] for a in addresses}])
     if (np.ptp(rows) + 1) * (np.ptp(columns) + 1) <= max(ROOMY_CELLS, 4 * len(addresses)):
         return xml
     rows, columns = (

@@ -1,72 +1,40 @@
-"""One target's model, and how it did on rows that it had not seen."""
+"""One target's model, how it did on rows that it had not seen, and how it uses its inputs."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.linear_model import RidgeCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
-from uqmethods.core.arrays import Flags, Floats, Indices, to_array, to_tensor
+from uqmethods.core.arrays import Floats, Indices, to_array, to_tensor
 from uqmethods.core.design import without_blanks
 from uqmethods.core.folds import groups_or_settings
 from uqmethods.core.suspects import is_failure_code
-from uqmethods.core.warnings import inner
 from uqmethods.io.runs import Runs
-from uqmethods.metrics import coverage_interval
 from uqmethods.report.trial import forecast
 from uqmethods.surrogate.estimator import Surrogate
 from uqmethods.surrogate.state import Fitted
 
-# The second fit is denied this share of the rows, and is tested on at most this many.
-TEST_SHARE, MOST_TEST_ROWS = 0.25, 5000
-# A target that spans more than this factor is drawn, and judged, in logarithms.
-DECADES = 100
-LINE_ROWS = 20_000
-
-
-class Check(NamedTuple):
-    """A second fit's answers for rows that no step of it saw. ``units`` were held out whole."""
-
-    answers: pd.DataFrame
-    units: Indices
-    # The columns by which those rows were new, if they were held out by group.
-    new_in: list[str]
-
-    @property
-    def n_covered(self) -> int:
-        y, lower, upper = (self.answers[name] for name in ("y", "lower", "upper"))
-        return int(((lower <= y) & (y <= upper)).sum())
-
-    @property
-    def coverage_range(self) -> tuple[float, float]:
-        y, lower, upper = (self.answers[name] for name in ("y", "lower", "upper"))
-        are_related = len(np.unique(self.units)) < len(y)
-        return coverage_interval(y, lower, upper, groups=self.units if are_related else None)
+# Each further fit is denied a quarter of the rows, until so many rows and groups have been tested.
+N_FOLDS, ENOUGH_ROWS, ENOUGH_GROUPS, MOST_TEST_ROWS = 4, 100, 30, 5000
+# Errors are ratios, and axes logarithmic, if the middle four fifths span more than this factor.
+WIDE_RANGE = 10
+# The model is asked about this many rows for each input, and about no more in all.
+SHUFFLED_ROWS, MOST_SHUFFLED = 2000, 12_000
+N_POINTS, MOST_NAMES, N_BINS = 60, 12, 5
+ORDER = "order of the rows"
 
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """A ``Surrogate`` fitted to all of ``runs``, with the evidence on it."""
+    """A ``Surrogate`` that is fitted to all of ``runs``, with the evidence on it."""
 
     runs: Runs
     y: pd.Series
     model: Surrogate
     alpha: float
     seed: int
-
-    @classmethod
-    def of(cls, runs: Runs, model: Surrogate, alpha: float, seed: int) -> Self:
-        assert runs.y is not None
-        return cls(runs, runs.y, model.fit(runs.X, runs.y, runs.groups), alpha, seed)
-
-    @property
-    def X(self) -> pd.DataFrame:
-        return self.runs.X
 
     @property
     def state(self) -> Fitted:
@@ -78,98 +46,149 @@ class Assessment:
         return f"{100 * (1 - self.alpha):g}%"
 
     def label(self, name: object) -> str:
-        unit = self.X.attrs.get("units", {}).get(name)
+        unit = self.runs.X.attrs.get("units", {}).get(name)
         return f"{name} ({unit})" if unit else str(name)
 
     @cached_property
-    def is_sound(self) -> Flags:
-        return ~np.isin(np.arange(len(self.y)), self.state.set_aside)
-
-    @cached_property
-    def is_logarithmic(self) -> bool:
-        return spans_decades(self.y[self.is_sound])
-
-    @cached_property
-    def values(self) -> Floats:
-        """X as numbers."""
-        return self.state.columns.read(self.X)
-
-    @cached_property
-    def is_wild(self) -> Flags:
-        """The cells of X that the fit took as blanks, for being codes such as -999."""
-        is_coded = np.column_stack([is_failure_code(column) for column in self.values.T])
-        return is_coded & ~self.state.columns.is_text
-
-    @cached_property
-    def encoded(self) -> Floats:
-        return to_array(
-            self.state.encoding.apply(to_tensor(np.where(self.is_wild, np.nan, self.values)))
+    def X(self) -> pd.DataFrame:
+        """With a blank for each code such as -999, as the fit saw it."""
+        return self.runs.X.apply(
+            lambda cells: (
+                cells if cells.dtype.kind != "f" else cells.mask(is_failure_code(cells.to_numpy()))
+            )
         )
 
     @cached_property
-    def held_out(self) -> pd.DataFrame:
-        """For each row but those set aside, by its position: y, and the answers of its fold."""
-        answers = self.model.held_out_predictions(alpha=self.alpha)
-        answers = answers[self.is_sound[answers.index]]
-        return answers.assign(y=self.y.to_numpy()[answers.index], row=answers.index)
-
-    def scaled(self, values: Floats | pd.Series) -> Floats:
-        """On the scale on which errors are judged."""
-        if not self.is_logarithmic:
-            return np.asarray(values)
-        return np.log(np.maximum(np.asarray(values), self.y[self.is_sound].min() / DECADES))
-
-    @cached_property
-    def errors(self) -> pd.DataFrame:
-        """Of the model and of two simple rivals, on the same held-out rows and the same scale."""
-        answers = self.held_out
-        folds = np.full(len(self.y), -1)
-        folds[answers.index] = answers["fold"]
-        rows = np.flatnonzero(self.is_sound)
-        rows = rows[np.argsort(folds[rows] < 0, kind="stable")][: len(answers) + LINE_ROWS]
-        z, U, folds = self.scaled(self.y.iloc[rows]), self.encoded[rows], folds[rows]
-        constant, line = np.empty((2, len(answers)))
-        for fold in np.unique(answers["fold"]):
-            seen, new = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-            # A faint ridge keeps the line sane where inputs are many or collinear.
-            ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-6, 3, 10)))
-            constant[new], line[new] = z[seen].mean(), ridge.fit(U[seen], z[seen]).predict(U[new])
-        predictions = {"model": self.scaled(answers["prediction"]), "line": line}
-        found = pd.DataFrame(predictions | {"constant": constant}, answers.index)
-        return found.sub(z[: len(answers)], axis=0)
-
-    @cached_property
-    def rmse(self) -> pd.Series:
-        return np.sqrt((self.errors**2).mean())
+    def encoded(self) -> Floats:
+        return to_array(self.state.encoding.apply(to_tensor(self.state.columns.read(self.X))))
 
     @cached_property
     def group_columns(self) -> list[str]:
         """Those by which the model found the rows to fall into groups, if it did."""
-        groups = self.state.groups
+        if (found := self.state.groups) is None:
+            return []
+        return [*self.X.columns[self.state.encoding.numeric[found.inputs]]]
+
+    @cached_property
+    def groups(self) -> Indices:
+        """As given, or as found. Failing that, rows with the same inputs."""
+        if self.state.groups is not None:
+            return pd.factorize(self.state.groups.labels(self.encoded))[0]
+        return groups_or_settings(without_blanks(self.state.columns.read(self.X)), self.runs.groups)
+
+    def _with_truth(self, answers: pd.DataFrame) -> pd.DataFrame:
+        rows = answers.index
+        return answers.assign(y=self.y.to_numpy()[rows], row=rows, group=self.groups[rows])
+
+    @cached_property
+    def held_out(self) -> pd.DataFrame:
+        """By each row's position: y, and the answers of the fold that lacked it."""
+        return self._with_truth(self.model.held_out_predictions(alpha=self.alpha))
+
+    @cached_property
+    def new_groups(self) -> pd.DataFrame | None:
+        """Likewise from folds that lacked the row's whole group, if groups were found."""
         return (
-            []
-            if groups is None
-            else list(self.X.columns[self.state.encoding.numeric[groups.inputs]])
+            self._with_truth(self.state.held_out_in(-1, self.alpha)) if self.group_columns else None
         )
 
     @cached_property
-    def check(self) -> Check:
-        groups, new_in = self.runs.groups, self.group_columns
-        units = groups_or_settings(without_blanks(self.values), groups)
-        if groups is not None:
-            new_in = [str(groups.name)]
-        elif self.state.groups is not None:
-            units = pd.factorize(self.state.groups.labels(self.encoded))[0]
-        share = min(TEST_SHARE, MOST_TEST_ROWS / len(units))
-        places = np.random.default_rng(self.seed).permutation(units.max() + 1)[units]
-        is_new = places < max(1, round(share * (units.max() + 1)))
-        known = None if groups is None else groups[~is_new]
-        with inner():
-            model = clone(self.model).fit(self.X[~is_new], self.y[~is_new], known)
-            is_new &= self.is_sound | ~self.is_sound[is_new].any()
-            answers = forecast(model, self.X[is_new], self.alpha)
-        return Check(answers.assign(y=self.y[is_new].to_numpy()), units[is_new], new_in)
+    def tested(self) -> pd.DataFrame:
+        """Likewise from further fits, of which no step saw the row or its group."""
+        places = np.random.default_rng(self.seed).permutation(self.groups.max() + 1)[self.groups]
+        share = min(1 / N_FOLDS, MOST_TEST_ROWS / len(places))
+        folds, parts = places // np.ceil(share * (places.max() + 1)), []
+        for is_new in folds == np.unique(folds)[:N_FOLDS, None]:
+            groups = None if self.runs.groups is None else self.runs.groups[~is_new]
+            model = clone(self.model).fit(self.X[~is_new], self.y[~is_new], groups)
+            if len(rows := np.setdiff1d(np.flatnonzero(is_new), self.state.set_aside)):
+                parts.append(forecast(model, self.X.iloc[rows], self.alpha).set_axis(rows))
+                found = self._with_truth(pd.concat(parts))
+                if len(found) >= ENOUGH_ROWS and found["group"].nunique() >= ENOUGH_GROUPS:
+                    break
+        return found
+
+    @cached_property
+    def has_ratios(self) -> bool:
+        return is_wide(self.held_out["y"])
+
+    def errors(self, answers: pd.DataFrame, of_constant: bool = False) -> pd.Series:
+        """The prediction less the truth, in logarithms where errors are ratios."""
+        both = answers[["prediction", "y"]]
+        both = np.log(both.clip(lower=both["y"].min() / 100)) if self.has_ratios else both
+        return (both["y"].mean() if of_constant else both["prediction"]) - both["y"]
+
+    def unexplained(self, answers: pd.DataFrame) -> float:
+        """The share of the target's variance, if we leave out the few outliers."""
+        answers = answers.drop(self.state.outliers, errors="ignore")
+        ours, of_constant = ((self.errors(answers, flag) ** 2).sum() for flag in (False, True))
+        return float(ours / of_constant) if of_constant else 1.0
+
+    @cached_property
+    def importance(self) -> pd.Series:
+        """Half the mean square change of the prediction when one input is redrawn, as a share of
+        the prediction's variance. For independent inputs this is Sobol's total index."""
+        varied = [
+            name
+            for name in self.X.columns[np.unique(self.state.encoding.sources)]
+            if self.X[name].nunique() > 1
+        ]
+        rng, n = (
+            np.random.default_rng(self.seed),
+            min(SHUFFLED_ROWS, MOST_SHUFFLED // (1 + len(varied))),
+        )
+        base, other = (self.X.iloc[rng.integers(len(self.X), size=n)] for _ in range(2))
+        frames = [base, *(base.copy() for _ in varied)]
+        for frame, name in zip(frames[1:], varied, strict=True):
+            frame[name] = other[name].to_numpy()
+        predicted = self.model.predict(pd.concat(frames)).reshape(len(frames), n)
+        shares = ((predicted[1:] - predicted[0]) ** 2).mean(axis=1) / (2 * predicted.var() or 1)
+        return pd.Series(shares, varied).sort_values(ascending=False)
+
+    @cached_property
+    def central_row(self) -> pd.DataFrame:
+        """The real run that is nearest to the middle of all."""
+        ranks = pd.DataFrame(self.encoded).rank()
+        return self.X.iloc[[(ranks - ranks.median()).abs().sum(axis=1).argmin()]]
+
+    def response(self, name: str) -> pd.DataFrame:
+        """Along one input, with the others as in the central row."""
+        column = self.X[name].dropna()
+        if is_discrete(column):
+            at = np.sort(column.value_counts().index[:MOST_NAMES].to_numpy())
+        else:
+            space = np.geomspace if is_wide(column) else np.linspace
+            at = space(column.min(), column.max(), N_POINTS)
+        X = self.central_row.iloc[[0] * len(at)].copy()
+        X[name] = at
+        return forecast(self.model, X, self.alpha).assign(at=at, inside=self.model.in_domain(X))
 
 
-def spans_decades(values: pd.Series) -> bool:
-    return bool(values.min() > 0 and values.quantile(0.98) > DECADES * values.quantile(0.02))
+def is_wide(values: pd.Series) -> bool:
+    return bool(values.min() > 0 and values.quantile(0.9) > WIDE_RANGE * values.quantile(0.1))
+
+
+def is_discrete(values: pd.Series) -> bool:
+    return values.dtype.kind not in "fi" or values.nunique() <= 2
+
+
+def is_covered(answers: pd.DataFrame) -> pd.Series:
+    return answers["y"].between(answers["lower"], answers["upper"])
+
+
+def coverage_along(X: pd.DataFrame, held_out: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """In each category or bin of each input, and along the rows' order, from the worst covered."""
+    found, answers = {}, held_out.assign(covered=is_covered(held_out))
+    for name, values in [*X.items(), (ORDER, X.index.to_series())]:
+        answers["at"] = values = values.iloc[held_out["row"]].set_axis(held_out.index)
+        if values.nunique() > 1:
+            is_level = is_discrete(values) or values.nunique() <= N_BINS
+            bins = values if is_level else np.ceil(N_BINS * values.rank(pct=True))
+            found[name] = answers.groupby(bins.to_numpy()).agg(
+                coverage=("covered", "mean"),
+                n=("covered", "size"),
+                at=("at", "first" if is_level else "mean"),
+                low=("at", "min"),
+                high=("at", "max"),
+            )
+    return dict(sorted(found.items(), key=lambda item: item[1]["coverage"].min()))

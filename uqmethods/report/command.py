@@ -26,6 +26,8 @@ def _choices(context: click.Context, option: click.Parameter, pairs: tuple[str, 
     choices = defaultdict(list)
     for pair in pairs:
         name, sign, value = pair.rpartition("=")
+        if re.search("=[<>]$", name):  # As in life=>=2e6.
+            name, value = name[:-2], f"{name[-1]}={value}"
         if not sign:
             raise click.BadParameter(f"write it as COLUMN=VALUE; got {pair!r}.")
         choices[name].append(value)
@@ -80,7 +82,7 @@ def commands() -> None:
     "--features",
     multiple=True,
     metavar="A,B,...",
-    help="The input columns. By default, all others but run numbers, labels and dates.",
+    help="The input columns. By default, all others; it asks about a doubtful one.",
 )
 @click.option("--group", metavar="COLUMN", help="The column that labels related rows.")
 @click.option(
@@ -132,9 +134,14 @@ def report(
     made = make_report(data, features=names or None, **options)
     _say("Drawing the page.")
     made.write(out, overwrite=overwrite)
-    for findings in made.findings.values():
-        headline, _, coverage, concerns = findings.verdict
-        click.echo("\n".join(["", headline, coverage, *(f"- {text}" for text in concerns)]))
+    for name, findings in made.findings.items():
+        headline, accuracy, coverage, concerns = findings.verdict
+        lines = [
+            f"\n{name}: {headline}",
+            *(f"- {text}" for text in concerns),
+            f"To do: {findings.action}",
+        ]
+        click.echo("\n".join([*lines, accuracy, coverage, findings.question]))
     click.echo(f"\nWrote {out / FILES[0]}, with {FILES[1]} and {FILES[2]} beside it.")
 
 

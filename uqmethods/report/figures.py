@@ -8,13 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
-from uqmethods.metrics import coverage_by
-from uqmethods.report.assessment import spans_decades
-from uqmethods.report.insight import Insight
+from uqmethods.report.assessment import Assessment, coverage_along, is_covered, is_discrete, is_wide
 
 COLOUR = "#0072b2"
 POINTS_DRAWN, BARS_DRAWN, MOST_BARS = 2000, 300, 15
-MOST_PANELS, N_BINS = 12, 5
+MOST_PANELS, MOST_TICKS = 12, 12
 LONGEST_LABEL = 36
 
 
@@ -28,8 +26,8 @@ def literal(text: object) -> str:
 def draw_held_out(ax: Axes, held_out: pd.DataFrame, label: str, colour: str = COLOUR) -> None:
     drawn = held_out.iloc[:: math.ceil(len(held_out) / POINTS_DRAWN)]
     y, prediction, lower, upper = (drawn[c] for c in ("y", "prediction", "lower", "upper"))
-    is_missed = (y < lower) | (y > upper)
-    if spans_decades(y) and prediction.min() > 0:
+    is_missed = ~is_covered(drawn)
+    if is_wide(y) and prediction.min() > 0:
         ax.set(xscale="log", yscale="log")
     ax.plot(y[~is_missed], prediction[~is_missed], ".", color=colour, ms=4, label="interval held")
     ax.plot(y[is_missed], prediction[is_missed], "x", color="black", ms=4, label="missed")
@@ -40,8 +38,8 @@ def draw_held_out(ax: Axes, held_out: pd.DataFrame, label: str, colour: str = CO
     ax.legend(frameon=False, loc="upper left", fontsize="small", handletextpad=0)
 
 
-def draw_importance(ax: Axes, insight: Insight) -> None:
-    shares = insight.importance[:MOST_BARS]
+def draw_importance(ax: Axes, importance: pd.Series) -> None:
+    shares = importance[:MOST_BARS]
     bars = ax.barh(range(len(shares)), shares, color=COLOUR)
     ax.bar_label(bars, [f"{share:.0%}" if share >= 0.005 else "<1%" for share in shares], padding=3)
     ax.set_yticks(range(len(shares)), [*map(literal, shares.index)])
@@ -50,19 +48,13 @@ def draw_importance(ax: Axes, insight: Insight) -> None:
     ax.spines["bottom"].set_visible(False)
 
 
-def draw_response(ax: Axes, insight: Insight, name: str) -> None:
-    own, curve = insight.assessment, insight.response(name)
+def draw_response(ax: Axes, model: Assessment, name: str) -> None:
+    curve = model.response(name)
     at, prediction, lower, upper = (curve[c] for c in ("at", "prediction", "lower", "upper"))
-    if own.is_logarithmic and prediction.min() > 0:
-        ax.set_yscale("log")
-    if insight.is_discrete(name):
-        labels = [literal(f"{value:g}" if isinstance(value, float) else value) for value in at]
-        at = np.arange(len(at))
+    if is_discrete(at):
+        at = _as_ticks(ax, at)
         ax.vlines(at, lower, upper, color=COLOUR, alpha=0.3, lw=10)
         ax.plot(at, prediction, "o", color=COLOUR)
-        is_crowded = sum(map(len, labels)) > 24
-        ax.set_xticks(at, labels, rotation=35 * is_crowded, ha="right" if is_crowded else "center")
-        ax.set_xlim(-0.5, len(at) - 0.5)
     else:
         ax.fill_between(at, lower, upper, color=COLOUR, alpha=0.3, lw=0)
         ax.plot(at, prediction, color=COLOUR)
@@ -71,15 +63,24 @@ def draw_response(ax: Axes, insight: Insight, name: str) -> None:
         ax.margins(x=0)
         _scale_x(ax, at)
     # One scale for all panels lets their slopes be compared.
-    y = own.y[own.is_sound]
-    ends = own.scaled(np.array([y.min(), y.max()]))
-    ends = ends + np.ptp(ends) * np.array([-0.1, 0.1])
-    ax.set_ylim(*(np.exp(ends) if own.is_logarithmic else ends))
-    ax.set(xlabel=literal(own.label(name)), ylabel=literal(own.label(own.y.name)))
+    low, high = model.held_out["y"].agg(["min", "max"])
+    if model.has_ratios:
+        ax.set(yscale="log", ylim=(low / 2, high * 2))
+    else:
+        ax.set_ylim(1.1 * low - 0.1 * high, 1.1 * high - 0.1 * low)
+    ax.set(xlabel=literal(model.label(name)), ylabel=literal(model.label(model.y.name)))
+
+
+def _as_ticks(ax: Axes, values: pd.Series) -> np.ndarray:
+    labels = [literal(f"{value:g}" if isinstance(value, float) else value) for value in values]
+    at, is_crowded = np.arange(len(labels)), sum(map(len, labels)) > 24
+    ax.set_xticks(at, labels, rotation=35 * is_crowded, ha="right" if is_crowded else "center")
+    ax.set_xlim(-0.5, len(at) - 0.5)
+    return at
 
 
 def _scale_x(ax: Axes, values: pd.Series) -> None:
-    if spans_decades(values):
+    if is_wide(values):
         ax.set_xscale("log")
         ax.xaxis.set_major_locator(LogLocator(numticks=5))
         ax.xaxis.set_minor_formatter(NullFormatter())
@@ -87,35 +88,26 @@ def _scale_x(ax: Axes, values: pd.Series) -> None:
         ax.locator_params(axis="x", nbins=4)
 
 
-def coverage_along(X: pd.DataFrame, held_out: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """The coverage in bins of each numeric input, from the worst covered."""
-    found = {}
-    for name, values in X.iloc[held_out["row"]].select_dtypes("number").items():
-        own, values = held_out[values.notna().to_numpy()], values.dropna()
-        if values.nunique() > 1:
-            bins = N_BINS if values.nunique() > N_BINS else None
-            shares = coverage_by(own["y"], own["lower"], own["upper"], values, bins=bins)
-            # The bins hold the sorted rows in turn. A bin's middle may be a value that no row has.
-            in_bins = np.split(np.sort(values), np.cumsum(shares["n"].to_numpy())[:-1])
-            found[name] = shares.assign(at=[part.mean() for part in in_bins])
-    return dict(sorted(found.items(), key=lambda item: item[1]["coverage"].min()))
-
-
 def draw_coverage(
     ax: Axes, shares: pd.DataFrame, label: str, alpha: float, colour: str = COLOUR
 ) -> None:
+    if is_discrete(shares["at"]):
+        shares = shares.nsmallest(MOST_TICKS, "coverage")
+        at, line = _as_ticks(ax, shares["at"]), "o"
+    else:
+        at, line = shares["at"].to_numpy(), "o-"
+        _scale_x(ax, shares["at"])
     chance = 2 * np.sqrt(alpha * (1 - alpha) / shares["n"])
-    ax.errorbar(shares["at"], shares["coverage"], chance, fmt="o-", ms=4, color=colour)
+    ax.errorbar(at, shares["coverage"], chance, fmt=line, ms=4, color=colour)
     ax.axhline(1 - alpha, color="0.4", ls=":", lw=1)
     lowest = max(0, min(1 - 4 * alpha, shares["coverage"].min() - 0.05))
     ax.set(xlabel=literal(label), ylabel="Coverage", ylim=(lowest, 1.02))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.locator_params(axis="y", steps=[1, 2, 5, 10])
-    _scale_x(ax, shares["at"])
 
 
 def plot_diagnostics(X: pd.DataFrame, held_out: pd.DataFrame, alpha: float, colour: str) -> Figure:
-    """Predicted against true values, then the coverage in bins of each input."""
+    """Predicted against true values, then the coverage along each input and the rows."""
     worst = [*coverage_along(X, held_out).items()][: MOST_PANELS - 1]
     n_lines = math.ceil((len(worst) + 1) / 3)
     fig = Figure(figsize=(8, 2.5 * n_lines), layout="constrained")

@@ -8,7 +8,7 @@ from uqmethods.io.cells import TableError
 from uqmethods.io.runs import Runs
 
 FILES = ("report.html", "model.uq", "predictions.csv")
-# The second fit, and each fold of a comparison, must leave enough to train and calibrate on.
+# A further fit, and each fold of a comparison, must leave enough to train and calibrate on.
 LEAST_ROWS, LEAST_GROUPS = 15, 5
 MOST_INPUTS = 500
 
@@ -36,12 +36,14 @@ def check_runs(runs: Runs) -> None:
         )
 
 
-def check_writable(paths: Sequence[Path], sources: Sequence[Path], overwrite: bool) -> None:
+def check_writable(
+    paths: Sequence[Path], sources: Sequence[Path], overwrite: bool, option: str = "--overwrite"
+) -> None:
     for path in paths:
         nearest = next(folder for folder in path.absolute().parents if folder.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK) or path.is_dir():
-            raise PermissionError(f"{path} cannot be written. Name another place with --out.")
-        if path.exists() and any(path.samefile(own) for own in sources if own.exists()):
-            raise FileExistsError(f"That would replace its own input, {path}. Name another --out.")
+            raise PermissionError(f"{path} cannot be written. Name another place.")
+        if path.exists() and any(path.samefile(source) for source in sources if source.exists()):
+            raise FileExistsError(f"That would replace its own input, {path}. Name another place.")
         if path.exists() and not overwrite:
-            raise FileExistsError(f"{path} exists. Name another --out, or add --overwrite.")
+            raise FileExistsError(f"{path} exists. Name another place, or add {option}.")

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 def make_report(
     path: str | os.PathLike[str],
-    target: str | Sequence[str],
+    target: str | int | Sequence[str | int],
     *,
-    group: str | None = None,
-    features: Sequence[str] | None = None,
+    group: str | int | None = None,
+    features: Sequence[str | int] | None = None,
     sheet: str | None = None,
     keep: Choice | None = None,
     drop: Choice | None = None,
@@ -52,7 +52,7 @@ def make_report(
     verbose
         Name each step on the error stream, and show the progress of a comparison.
     """
-    targets = [target] if isinstance(target, str) else [*target]
+    targets = [target] if isinstance(target, str | int) else [*target]
 
     def say(sentence: str) -> None:
         if verbose:
@@ -87,7 +87,7 @@ def make_report(
         reports.findings_of(runs, len(table.rows), alpha, bounds, compare, settings, say)
         for runs in all_runs
     ]
-    findings = {str(own.insight.assessment.y.name): own for own in found}
+    findings = {str(each.assessment.y.name): each for each in found}
     model = reports.joined(findings)
     if new is None:
         predictions = reports.own_predictions(table, findings, alpha)
@@ -96,5 +96,5 @@ def make_report(
         n_rows = len(predictions.table)
         predictions.notes.insert(0, f"It has the {n_rows:,} row(s) of {Path(new).name}.")
     title = f"A model of {listed(findings)}, from {Path(path).name}"
-    sources = [Path(own) for own in (path, new) if own is not None]
+    sources = [Path(file) for file in (path, new) if file is not None]
     return reports.Report(title, model, findings, predictions, sources)

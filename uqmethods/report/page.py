@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from uqmethods.report import figures
-from uqmethods.report.insight import Insight
+from uqmethods.report.assessment import coverage_along
 from uqmethods.report.verdict import number
 
 if TYPE_CHECKING:
@@ -27,8 +27,9 @@ STYLE: Any = {
     "axes.formatter.limits": (-3, 5),
     "axes.formatter.use_mathtext": True,
 }
-PANEL, WIDE = (3.4, 2.6), (5, 4)
-MOST_RESPONSES, MOST_COVERAGES, MOST_SUSPECTS = 6, 3, 30
+PANEL, WIDE = (3.4, 2.6), (4.4, 3.6)
+MOST_RESPONSES, MOST_COVERAGES, MOST_OUTLIERS = 6, 3, 30
+OUTLIER_COLUMNS = {"y": "in the file", "prediction": "expected", "lower": "from", "upper": "to"}
 
 
 def render(report: "Report") -> str:
@@ -58,29 +59,26 @@ def _image(draw: Callable[..., Any], *arguments: Any, size: tuple[float, float] 
 
 
 def _section(findings: "Findings") -> dict[str, Any]:
-    insight, own = findings.insight, findings.insight.assessment
-    shown = insight.importance.index[:MOST_RESPONSES]
-    worst = [*figures.coverage_along(own.X, own.held_out).items()][:MOST_COVERAGES]
-    bars = 5, 0.6 + 0.3 * min(len(insight.importance), figures.MOST_BARS)
-    ends = {"prediction": "predicted", "lower": "from", "upper": "to"}
-    answers = insight.next_runs[[*ends]].map(number).rename(columns=ends)
+    model = findings.assessment
+    shares, held_out = model.importance, model.held_out
+    worst = [*coverage_along(model.X, held_out).items()][:MOST_COVERAGES]
+    bars = 5, 0.6 + 0.3 * min(len(shares), figures.MOST_BARS)
+    outliers = held_out.loc[model.state.outliers[:MOST_OUTLIERS], [*OUTLIER_COLUMNS]]
     return {
-        "name": own.y.name,
-        "own": own,
-        "verdict": findings.verdict,
-        "columns": findings.columns,
-        "suspects": _suspects(insight),
-        "held_out": _image(figures.draw_held_out, own.held_out, own.label(own.y.name), size=WIDE),
-        "coverages": {
-            n: _image(figures.draw_coverage, s, own.label(n), own.alpha) for n, s in worst
-        },
-        "importance": len(shown) and _image(figures.draw_importance, insight, size=bars),
-        "responses": {name: _image(figures.draw_response, insight, name) for name in shown},
-        "central": insight.central_row,
-        "next_runs": pd.concat(
-            [insight.next_runs.iloc[:, :-3].rename(columns=own.label), answers], axis=1
+        "name": model.y.name,
+        "model": model,
+        "findings": findings,
+        "outliers": outliers.set_axis(model.y.index[outliers.index]).rename(
+            columns=OUTLIER_COLUMNS
         ),
-        "comparison": findings.comparison,
+        "parity": _image(figures.draw_held_out, held_out, model.label(model.y.name), size=WIDE),
+        "coverages": {
+            n: _image(figures.draw_coverage, s, model.label(n), model.alpha) for n, s in worst
+        },
+        "importance": len(shares) and _image(figures.draw_importance, shares, size=bars),
+        "responses": {
+            n: _image(figures.draw_response, model, n) for n in shares.index[:MOST_RESPONSES]
+        },
     } | _comparison(findings)
 
 
@@ -97,19 +95,3 @@ def _comparison(findings: "Findings") -> dict[str, Any]:
     shown = ranking.map(number, na_action="ignore")
     shown["coverage"] = ranking["coverage"].map("{:.1%}".format, na_action="ignore")
     return {"ranking": shown, "comparison_notes": notes}
-
-
-def _suspects(insight: Insight) -> pd.DataFrame:
-    own = insight.assessment
-    rows = sorted([*own.state.set_aside, *own.state.outliers])[:MOST_SUSPECTS]
-    X, y = own.X.iloc[rows], own.y.iloc[rows]
-    if X.empty:
-        return X
-    # The model has seen a row that was kept, so that row's answers come from its fold.
-    expected = insight.answers(X)[["prediction", "lower", "upper"]].set_axis(rows)
-    expected.update(own.held_out)
-    expected = expected.map(number)
-    return pd.DataFrame(
-        {f"{y.name} in the file": y, "expected": expected["prediction"].to_numpy()}
-        | {"from": expected["lower"].to_numpy(), "to": expected["upper"].to_numpy()}
-    )

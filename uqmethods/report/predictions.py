@@ -16,7 +16,7 @@ from uqmethods.core.checks import check_fraction
 from uqmethods.core.words import columns_named, listed, rows_named
 from uqmethods.io.cells import TableError
 from uqmethods.io.names import Names, key_of, unit_in
-from uqmethods.io.runs import frame_of, with_dittos
+from uqmethods.io.roles import as_input, with_dittos
 from uqmethods.io.table import Field, Table, errors_naming, read_table, unique_names
 from uqmethods.surrogate.estimator import Surrogate
 
@@ -131,18 +131,21 @@ def inputs_from(table: Table, inputs: Inputs, notes: list[str]) -> pd.DataFrame:
             )
     table = with_dittos(replace(table, notes=[]), places)
     notes += table.notes
-    are_text = [name in inputs.known_names for name in names]
-    X = frame_of([table.fields[i] for i in places], table.rows, notes, are_text)
-    if X.shape[1] < len(names):
+    if len(set(places)) < len(names):
         raise TableError("One column matches two of the model's inputs. Name them as in the fit.")
-    X = X.set_axis(names, axis=1)
+    columns = {
+        name: as_input(table.fields[i], table.rows, notes, name in inputs.known_names)
+        for name, i in zip(names, places, strict=True)
+    }
+    X = pd.DataFrame(columns, table.rows)
     for name, known in inputs.known_names.items():
         spelled = {key_of(text): text for text in known}
         X[name] = [text if text in known else spelled.get(key_of(text), text) for text in X[name]]
+    is_run = X.replace("", np.nan).notna().any(axis=1)
     if absent:
         notes.append(f"The file lacks {columns_named(absent)}, so the fit's one value was used.")
     for name in absent:
-        X[name] = inputs.constants[name]
+        X[name] = np.where(is_run, inputs.constants[name], np.nan)
     return X[inputs.names]
 
 
@@ -157,7 +160,8 @@ def _answers(
     has_domain = isinstance(model, Surrogate)
     if not has_domain:
         notes.append("This kind of model does not know its domain, so no row is marked.")
-    is_usable = X.replace("", np.nan).notna().any(axis=1) if has_domain else X.notna().all(axis=1)
+    is_filled = X.replace("", np.nan).notna()
+    is_usable = is_filled.any(axis=1) if has_domain else is_filled.all(axis=1)
     if not is_usable.all():
         notes.append(f"There is no answer for {rows_named(X.index[~is_usable])}: inputs are blank.")
     if not is_usable.any():
@@ -221,13 +225,13 @@ def beside(
     # The answers keep their names, even in a file that holds earlier ones.
     names = unique_names(["row", *results, *(field.name for field in table.fields)])
     given = {
-        name: field.texts.to_numpy() if field.numbers.is_plain else _respelled(field)
+        name: _respelled(field)
         for name, field in zip(names[1 + len(results) :], table.fields, strict=True)
     }
     return pd.concat([pd.DataFrame(given, table.rows), pd.DataFrame(results, table.rows)], axis=1)
 
 
 def _respelled(field: Field) -> Any:
-    """Numbers with a decimal point, whatever mark the file had."""
-    values = field.numbers.values
-    return np.where(np.isnan(values), field.cells, values)
+    """As in the file, but that numbers have a decimal point, whatever mark the file had."""
+    is_kept = np.isnan(field.values) | field.texts.str.isalnum()
+    return np.where(is_kept, field.texts, field.values)

@@ -19,11 +19,10 @@ from uqmethods.io.writing import csv_bytes, write_whole
 from uqmethods.report.assessment import Assessment
 from uqmethods.report.compare import compare
 from uqmethods.report.comparison import Comparison
-from uqmethods.report.insight import Insight
 from uqmethods.report.limits import FILES, check_writable
 from uqmethods.report.page import render
 from uqmethods.report.predictions import Predictions, beside
-from uqmethods.report.verdict import Verdict, verdict_of
+from uqmethods.report.verdict import Trust, Verdict, judge, leaning
 from uqmethods.surrogate.estimator import Surrogate
 
 RANKING = {
@@ -43,42 +42,45 @@ class Findings:
     Attributes
     ----------
     verdict
-        Sentences: a ``headline``, the ``accuracy``, the ``coverage``, and a list of ``concerns``.
+        Sentences: a ``headline`` that says whether to trust the model, its ``accuracy`` and
+        ``coverage``, and a list of ``concerns`` from the gravest down.
+    action
+        The one thing to do next.
+    question
+        Names the inputs on which the model leans, and asks whether each is known before a run.
     comparison
         What :func:`~uqmethods.compare` gave, if it was asked for.
     """
 
-    insight: Insight
+    assessment: Assessment
+    trust: Trust
     verdict: Verdict
+    action: str
+    question: str
     comparison: Comparison | None
 
     @property
     def held_out(self) -> pd.DataFrame:
         """As from :meth:`Surrogate.held_out_predictions`, with the true ``y``."""
-        return self.insight.assessment.held_out
+        return self.assessment.held_out
 
     @property
     def importance(self) -> pd.Series:
         """For each input, the share of the prediction's variance in which it has a part."""
-        return self.insight.importance
-
-    @property
-    def next_runs(self) -> pd.DataFrame:
-        """Five well-spread settings at which the model is unsure."""
-        return self.insight.next_runs
+        return self.assessment.importance
 
     @property
     def columns(self) -> pd.DataFrame:
         """The range of each column in use."""
-        own, rows = self.insight.assessment, {}
-        for name, column in [*own.X.items(), (own.y.name, own.y)]:
-            row = {"role": "target" if column is own.y else "input"}
+        model, rows = self.assessment, {}
+        for name, column in [*model.runs.X.items(), (model.y.name, model.y)]:
+            row = {"role": "target" if column is model.y else "input"}
             column = column.replace("", None)
             if column.dtype.kind == "f":
                 row |= column.agg(["min", "median", "max"]).to_dict()
             elif column.notna().any():
                 row["role"] += f": {listed(column.value_counts().index, 'or', most=6)}"
-            rows[own.label(name)] = row | {
+            rows[model.label(name)] = row | {
                 "distinct": column.nunique(),
                 "blank": column.isna().sum(),
             }
@@ -121,7 +123,7 @@ class Report:
         """Write ``report.html``, ``model.uq`` and ``predictions.csv``: all, or none."""
         paths = [Path(folder, name) for name in FILES]
         contents = self.html().encode(), to_bytes(self.model), csv_bytes(self.predictions.table)
-        check_writable(paths, self.sources, overwrite)
+        check_writable(paths, self.sources, overwrite, "overwrite=True")
         Path(folder).mkdir(parents=True, exist_ok=True)
         write_whole(dict(zip(paths, contents, strict=True)))
 
@@ -141,27 +143,25 @@ def findings_of(
     say(f"Fitting {runs.y.name} to {len(runs.y):,} rows of {runs.X.shape[1]} input(s).")
     model = Surrogate(bounds, random_state=seed, device=device)
     with inner():
-        insight = Insight(Assessment.of(runs, model, alpha, seed))
-        say("Testing it, with a second fit to fewer rows.")
-        verdict, comparison = verdict_of(insight, n_rows_in_file), None
+        assessment = Assessment(runs, runs.y, model.fit(runs.X, runs.y, runs.groups), alpha, seed)
+        say("Testing it, with further fits to fewer rows.")
+        judgement, comparison = judge(assessment, n_rows_in_file), None
         if compares:
             say("Comparing it with the other methods, in five fits of each.")
             comparison = compare(runs.X, runs.y, groups=runs.groups, alpha=alpha, **settings)
-    return Findings(insight, verdict, comparison)
+    return Findings(assessment, *judgement, leaning(assessment), comparison)
 
 
 def joined(findings: dict[str, Findings]) -> Surrogate | MultiOutput:
-    first, *others = models = [own.insight.assessment.model for own in findings.values()]
+    first, *others = models = [found.assessment.model for found in findings.values()]
     return MultiOutput(clone(first)).join(models, [*findings]) if others else first
 
 
 def own_predictions(table: Table, findings: dict[str, Findings], alpha: float) -> Predictions:
     answers = {}
-    for name, own in findings.items():
-        answers[name] = own.held_out.set_axis(own.insight.assessment.y.index[own.held_out.index])
+    for name, found in findings.items():
+        answers[name] = found.held_out.set_axis(found.assessment.y.index[found.held_out.index])
     notes = ["It has each row's interval, from models that did not see that row."]
-    if any(len(own) < len(table.rows) for own in answers.values()):
-        notes.append(
-            "It is blank for rows that were left out, are suspect, or were never held out."
-        )
+    if any(len(rows) < len(table.rows) for rows in answers.values()):
+        notes.append("It is blank for rows that were left out, or were never held out.")
     return Predictions(beside(table, answers, alpha, {}, notes), notes)

@@ -1,29 +1,33 @@
-"""How good a model is, and what should stop a reader from trusting it, in plain sentences."""
+"""Whether to trust a model, and what to do next, in plain sentences."""
 
 from collections.abc import Iterator
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy import stats
 
 from uqmethods.conformal.ranks import min_calibration_size
-from uqmethods.core.words import columns_named, listed, rows_named
+from uqmethods.core.words import listed, rows_named
 from uqmethods.io.cells import Doubt
-from uqmethods.report.assessment import Assessment
-from uqmethods.report.insight import Insight
-from uqmethods.report.leaks import EVEN, dependent_inputs, evenness, revealing_inputs
+from uqmethods.metrics import coverage_interval
+from uqmethods.report.assessment import ORDER, Assessment, coverage_along, is_covered, is_discrete
 
-# The model's error over a constant's, and over a line's, beyond which it has lost to that rival.
-USELESS, BEHIND_LINE = 0.9, 1.25
-# Shares of the rows that are worth a warning.
-MANY_LOST, MANY_ALIKE = 0.1, 0.1
-# On this many times the error, rows of a new group deserve a warning of their own.
-HARDER = 1.5
+# A model must leave less than this share of the target's variance unexplained.
+MOST_UNEXPLAINED = 0.45
+# The accepted chance that one kind of check finds fault with a sound model.
+FALSE_ALARM = 0.02
+# A share of the rows that is worth a warning, and one of the variation that is worth a mention.
+MANY, LEANS = 0.1, 0.05
+# Errors drift if their rank correlation with the rows' order is this strong, and is no chance.
+DRIFT = 0.2
 # An optimiser's last third of runs scatters by less than this share of its first third.
-CONVERGING, LEAST_PATH = 0.35, 20
+CONVERGING = 0.35
 
 
 class Verdict(NamedTuple):
-    """``concerns`` is empty if nothing was found against the model."""
+    """``headline`` is one of three answers, and ``concerns`` gives the reasons for it."""
 
     headline: str
     accuracy: str
@@ -31,161 +35,218 @@ class Verdict(NamedTuple):
     concerns: list[str]
 
 
-def verdict_of(insight: Insight, n_rows_in_file: int) -> Verdict:
-    own = insight.assessment
-    concerns = [
-        *_weaknesses(own),
-        *_leaks(insight),
-        *_doubts_of_rows(own, n_rows_in_file),
-        *_doubts_of_design(own),
-        *(note for note in own.runs.notes if isinstance(note, Doubt)),
-    ]
-    error = _typical_error(own, own.rmse["model"])
-    if own.rmse["model"] > USELESS * own.rmse["constant"]:
-        headline = f"These inputs do not predict {own.y.name}."
-    else:
-        headline = f"The model of {own.y.name} typically errs by {error}."
-    return Verdict(headline, _accuracy(own), _coverage(own), concerns)
+Trust = Enum("Trust", ["NOT_YET", "IN_PART", "YES"])
+
+
+class Concern(NamedTuple):
+    """``cases`` completes "Trust it only ..."."""
+
+    trust: Trust
+    reason: str
+    action: str
+    cases: str = ""
+
+
+def judge(model: Assessment, n_rows_in_file: int) -> tuple[Trust, Verdict, str]:
+    """The answer, its sentences, and the one thing to do."""
+    found = [*_of_accuracy(model), *_of_coverage(model), *_of_rows(model, n_rows_in_file)]
+    found.sort(key=lambda concern: concern.trust.value)
+    confirm = "If you choose a design with it, confirm that design by one run."
+    trust, _, action, _ = found[0] if found else Concern(Trust.YES, "", confirm)
+    cases = [concern.cases for concern in found if concern.cases]
+    headline = {
+        Trust.NOT_YET: "Do not trust it yet.",
+        Trust.IN_PART: f"Trust it only {', and '.join(cases[:2])}"
+        + ", and see the further limits below" * bool(cases[2:])
+        + ".",
+        Trust.YES: "Trust it, for runs like those in the file.",
+    }[trust]
+    reasons = [concern.reason for concern in found]
+    return trust, Verdict(headline, _accuracy(model), _coverage(model), reasons), action
+
+
+def leaning(model: Assessment) -> str:
+    if not (names := [*model.importance.index[model.importance > LEANS]]):
+        return "It leans on no single input."
+    return (
+        f"It leans on {_named(names, 6)}. Is {'each' if names[1:] else 'that'} known before a "
+        "run? If not, this accuracy is not real: name the true inputs with --features."
+    )
 
 
 def number(value: float, digits: int = 3) -> str:
     rounded = float(f"{value:.{digits}g}")
-    return f"{rounded:,.0f}" if 1000 <= abs(rounded) < 1e9 else f"{rounded:.{digits}g}"
+    return f"{rounded:,.0f}" if 100 <= abs(rounded) < 1e9 and not rounded % 1 else f"{rounded:g}"
 
 
-def _typical_error(own: Assessment, error: float) -> str:
-    if own.is_logarithmic:
-        factor = np.exp(error)
-        return f"a factor of {number(factor, 2)}" if factor > 1.5 else f"{number(100 * error, 2)}%"
-    return f"{number(error, 2)} {own.X.attrs.get('units', {}).get(own.y.name, '')}".strip().replace(
-        " %", " percentage points"
-    )
+def _errors(model: Assessment, answers: pd.DataFrame) -> list[str]:
+    """The median error, and the one that nine in ten stay under."""
+    sizes = model.errors(answers).abs().quantile([0.5, 0.9])
+    if model.has_ratios:
+        return [
+            f"a factor of {number(ratio, 2)}" if ratio > 1.5 else f"{number(100 * (ratio - 1), 2)}%"
+            for ratio in np.exp(sizes)
+        ]
+    unit = model.runs.X.attrs.get("units", {}).get(model.y.name, "")
+    return [f"{number(size, 2)} {'points' if unit == '%' else unit}".strip() for size in sizes]
 
 
-def _accuracy(own: Assessment) -> str:
-    scale = " (the target spans decades, so errors are ratios)" * own.is_logarithmic
-    line = "a straight line" + " through the logarithms" * own.is_logarithmic
-    ours, of_line, of_constant = (_typical_error(own, error) for error in own.rmse)
+def _named(names: list[str], most: int) -> str:
+    return listed([f'"{name}"' if "," in name else name for name in names], most=most)
+
+
+def _accuracy(model: Assessment) -> str:
+    groups, (median, most) = model.runs.groups, _errors(model, model.held_out)
+    rows = "runs that it has not seen" if groups is None else f"a new {groups.name}"
+    sentence = f"On {rows}, its median error is {median}, and nine in ten errors are under {most}."
+    if model.new_groups is not None:
+        errors = listed(_errors(model, model.new_groups))
+        sentence += (
+            f" For a new combination of {_named(model.group_columns, 4)}, they are {errors}."
+        )
+    return sentence
+
+
+def _coverage_range(answers: pd.DataFrame) -> tuple[float, float]:
+    groups = None if answers["group"].is_unique else answers["group"]
+    return coverage_interval(answers["y"], answers["lower"], answers["upper"], groups=groups)
+
+
+def _coverage(model: Assessment) -> str:
+    held, (low, high) = is_covered(model.tested), _coverage_range(model.tested)
+    is_grouped = model.runs.groups is not None or bool(model.group_columns)
+    kind = ", each in a group that the model had not seen" * is_grouped
     return (
-        f"On {len(own.held_out):,} rows, each predicted without being seen, its root-mean-square "
-        f"error is {ours}{scale}. On the same rows, {line} errs by {of_line}, and a constant by "
-        f"{of_constant}."
+        f"In a separate test, its {model.level} intervals held for {held.sum():,} of {len(held):,} "
+        f"runs ({held.mean():.0%}){kind}. That puts the true rate between {low:.0%} and {high:.0%}."
     )
 
 
-def _coverage(own: Assessment) -> str:
-    check, n = own.check, len(own.check.answers)
-    low, high = check.coverage_range
-    new = f", which were new in {columns_named(check.new_in)}" if check.new_in else ""
-    return (
-        f"Its {own.level} intervals held for {check.n_covered:,} of {n:,} rows "
-        f"({check.n_covered / n:.0%}) that were kept out of a second fit{new}. A test of that size "
-        f"puts the true rate between {low:.0%} and {high:.0%}."
-    )
+def _of_accuracy(model: Assessment) -> Iterator[Concern]:
+    answers, name = model.held_out, model.y.name
+    if (unexplained := model.unexplained(answers)) > MOST_UNEXPLAINED:
+        explained = f"only {1 - unexplained:.0%}" if unexplained < 0.95 else "almost none"
+        yield Concern(
+            Trust.NOT_YET,
+            f"It explains {explained} of the variation in {name}, so it is not much better than a "
+            "constant.",
+            f"Look for an input that is missing, or for the cause of the scatter in {name}.",
+        )
+    if (new := model.new_groups) is not None:
+        n_groups, needed = new["group"].nunique(), min_calibration_size(alpha=model.alpha / 2)
+        if n_groups < needed or model.unexplained(new) > MOST_UNEXPLAINED:
+            yield Concern(
+                Trust.IN_PART,
+                f"The runs fall into {n_groups:,} groups that share some inputs, too few to "
+                f"{'vouch for' if n_groups < needed else 'predict'} a new one.",
+                "To predict a new group, run more groups.",
+                "within the groups of runs in the file",
+            )
+    trend = model.errors(answers).groupby(answers["group"], sort=False).mean()
+    rho, chance = stats.spearmanr(trend, np.arange(len(trend))) if trend.nunique() > 2 else (0, 1)
+    # In a file that is sorted by its target, the errors follow the order for that reason.
+    is_sorted = answers["y"].is_monotonic_increasing or answers["y"].is_monotonic_decreasing
+    if abs(rho) > DRIFT and chance < FALSE_ALARM / 5 and not is_sorted:
+        yield Concern(
+            Trust.NOT_YET,
+            "Its errors drift from the first rows to the last, so the next runs may miss their "
+            "intervals.",
+            "Find what changed between the runs, and add it as an input.",
+        )
+    numeric, third = model.encoded[:, : len(model.state.encoding.numeric)], len(model.y) // 3
+    first, last = (stats.iqr(part, axis=0) for part in (numeric[:third], numeric[-third:]))
+    if numeric.size and np.mean(last < CONVERGING * first) > 0.6:
+        yield Concern(
+            Trust.IN_PART,
+            "The rows close in on one point, as an optimiser's runs do. Away from that path, the "
+            "errors can be far larger than the intervals.",
+            "Add runs that are spread over the whole range of the inputs.",
+            "near the path of these runs",
+        )
 
 
-def _weaknesses(own: Assessment) -> Iterator[str]:
-    rmse, nominal = own.rmse, 1 - own.alpha
-    if rmse["model"] > USELESS * rmse["constant"]:
-        yield (
-            "The model is hardly better than a constant, so its intervals only show the spread of "
-            "the target. An input may be missing, or the runs may be too few."
+def _of_coverage(model: Assessment) -> Iterator[Concern]:
+    alpha, has_groups = model.alpha, model.runs.groups is not None
+    n = model.held_out["group"].nunique() if has_groups else len(model.held_out)
+    # With fewer rows, not even a test without a single miss would prove the rate.
+    needed = min_calibration_size(alpha=alpha, confidence=0.95)
+    needed = min_calibration_size(alpha=alpha / 2) if has_groups else needed
+    if n < needed:
+        kind = "groups" if has_groups else "runs"
+        reason = f"There are {n} {kind}, and {model.level} intervals need {needed} to be checked."
+        yield Concern(Trust.NOT_YET, reason, f"Add at least {needed - n} more {kind}.")
+    elif _coverage_range(model.tested)[1] < 1 - alpha:
+        reason = (
+            f"Its intervals held for only {is_covered(model.tested).mean():.0%} of the runs tested."
         )
-    elif rmse["model"] > BEHIND_LINE * rmse["line"] and rmse["model"] > 1e-3 * rmse["constant"]:
-        yield "A straight line is clearly more accurate here. Consider using it instead."
-    if own.check.coverage_range[1] < nominal:
-        yield f"The intervals held less often than {own.level}, by more than chance explains."
-    n_units, needed = (
-        own.state.schemes[0].calibration.n_units,
-        min_calibration_size(alpha=own.alpha / 2),
-    )
-    if n_units < needed:
-        units = "distinct rows" if own.runs.groups is None else "groups"
-        yield (
-            f"There are {n_units} {units}, and {own.level} intervals need {needed} to be "
-            "calibrated. Their ends rest on an assumed shape of the errors."
-        )
+        yield Concern(Trust.NOT_YET, reason, "Add runs where it missed, as the plots below show.")
+    along = coverage_along(model.X, model.held_out)
+    for name, bins in along.items():
+        is_category = name != ORDER and is_discrete(model.X[name])
+        # Rows of one group count as one, and the many bins of numbers share one false alarm.
+        sizes = np.ceil(bins["n"] * n / len(model.held_out))
+        chances = stats.binom.cdf(np.ceil(bins["coverage"] * sizes - 1e-9), sizes, 1 - alpha)
+        is_sure = chances < FALSE_ALARM / len(bins) / (1 if is_category else len(along))
+        poor = bins[is_sure & (bins["coverage"] < 1 - 2 * alpha)]
+        scarce = bins[is_category & (bins["n"] < min_calibration_size(alpha=alpha))]
+        if len(poor):
+            held = np.average(poor["coverage"], weights=poor["n"])
+            values, finding = _values(poor), f"its intervals held for only {held:.0%} of the runs"
+        elif 0 < scarce["n"].sum() < len(model.held_out) / 2:
+            values, finding = _values(scarce), "the runs are too few to check its intervals"
+        else:
+            continue
+        if name == ORDER:
+            action = "Find what sets those runs apart, and add it as an input."
+            where, cases = f"In rows {values}", f"for runs unlike rows {values}"
+        else:
+            action = f"Add runs where {name} is {values}."
+            where, cases = f"Where {name} is {values}", f"where {name} is not {values}"
+        yield Concern(Trust.IN_PART, f"{where}, {finding}.", action, cases)
 
 
-def _leaks(insight: Insight) -> Iterator[str]:
-    own = insight.assessment
-    advice = (
-        "If such a column is a result of the run, you will not know it for a new design, and the "
-        "accuracy above is an illusion. Name the true inputs with --features."
-    )
-    dependent = dependent_inputs(insight.X, insight.importance)
-    revealing = revealing_inputs(insight.X, own.y[own.is_sound])
-    if dependent:  # Beside a result, an evenly spread column is more likely the true input.
-        revealing = [name for name in revealing if evenness(insight.X[name]) < EVEN]
-    findings = []
-    if revealing:
-        each = "each of " * (len(revealing) > 1)
-        findings.append(f"{each}{columns_named(revealing)} alone gives it almost exactly")
-    if dependent := [name for name in dependent if name not in revealing]:
-        findings.append(f"{columns_named(dependent)} can be computed from the other inputs")
-    if findings:
-        yield f"An input may give the target away: {', and '.join(findings)}. {advice}"
+def _values(bins: pd.DataFrame) -> str:
+    ends = bins[["low", "high"]].map(lambda e: e or "blank" if isinstance(e, str) else number(e, 4))
+    return listed([" to ".join(dict.fromkeys(pair)) for pair in ends.to_numpy()], "or", most=3)
 
 
-def _doubts_of_rows(own: Assessment, n_rows_in_file: int) -> Iterator[str]:
-    if not own.is_sound.all():
-        yield (
-            f"The target looks like a code for a failed run in "
-            f"{rows_named(own.y.index[~own.is_sound])}. The model and the figures above leave "
-            "such rows out."
-        )
-    if len(outliers := own.state.outliers):
-        yield (
-            f"The target is far from what the other rows suggest in "
-            f"{rows_named(own.y.index[outliers])}. That may be real, so the model and the figures "
-            "above keep such rows. Check them."
-        )
-    if own.is_wild.any():
-        columns, rows = own.X.columns[own.is_wild.any(axis=0)], own.X.index[own.is_wild.any(axis=1)]
-        yield (
-            f"A value of {columns_named(list(columns))} looks wrong in {rows_named(rows)}, and was "
-            "taken as a blank."
-        )
-    if (n_lost := n_rows_in_file - len(own.y)) > MANY_LOST * n_rows_in_file:
-        yield (
-            f"{n_lost:,} of the file's {n_rows_in_file:,} rows were left out. The model cannot "
-            "foresee a failed run, and may be wrong where those rows lay."
-        )
-    counts = own.y[own.is_sound].value_counts()
-    if counts.iloc[0] > max(2, MANY_ALIKE * len(own.y)) and (counts == 1).sum() > 0.8 * len(counts):
+def _of_rows(model: Assessment, n_rows_in_file: int) -> Iterator[Concern]:
+    y, state = model.y, model.state
+    counts = model.held_out["y"].value_counts()
+    if counts.iloc[0] > max(2, MANY * counts.sum()) and (counts == 1).mean() > 0.8:
         value = f"{counts.index[0]:.12g}"
-        yield (
-            f"The target is exactly {value} in {counts.iloc[0]:,} rows. If those runs failed or "
-            f'were stopped, leave them out with --drop "{own.y.name}={value}".'
+        yield Concern(
+            Trust.IN_PART,
+            f"{y.name} is exactly {value} in {(y == counts.index[0]).sum():,} rows, as it would be "
+            "in runs that failed or were stopped.",
+            f'If they failed, leave them out with --drop "{y.name}={value}".',
+            f"if {value} is a real result",
         )
-
-
-def _doubts_of_design(own: Assessment) -> Iterator[str]:
-    state = own.state
-    if own.group_columns:
-        answers, n_groups = (
-            state.held_out_in(-1, own.alpha),
-            state.schemes[-1].calibration.n_units,
+    if (n_lost := n_rows_in_file - len(y) + len(state.set_aside)) > MANY * n_rows_in_file:
+        yield Concern(
+            Trust.IN_PART,
+            f"{n_lost:,} of the file's {n_rows_in_file:,} rows were left out. The model cannot "
+            "foresee a failed run, and may be wrong where those rows lay.",
+            "Check that your designs are not like the rows that were left out.",
+            "for runs like those that were kept",
         )
-        errors = own.scaled(answers["prediction"]) - own.scaled(own.y.iloc[answers.index])
-        if (rmse := float(np.sqrt(np.mean(errors**2)))) > HARDER * own.rmse["model"]:
-            few = " So few cannot calibrate them." * (
-                n_groups < min_calibration_size(alpha=own.alpha / 2)
-            )
-            yield (
-                f"That accuracy is for rows like the known ones. At new values of "
-                f"{listed([*map(repr, own.group_columns)])}, the error was "
-                f"{_typical_error(own, rmse)}, and the intervals there are wider. {n_groups:,} "
-                f"such cases could be tested.{few}"
-            )
-    numeric, third = own.encoded[:, : len(state.encoding.numeric)], len(own.y) // 3
-    if len(own.y) >= LEAST_PATH and numeric.size:
-        first, last = (
-            np.subtract(*np.quantile(part, [0.75, 0.25], axis=0))
-            for part in (numeric[:third], numeric[-third:])
-        )
-        if np.mean(last < CONVERGING * first) > 0.6:
-            yield (
-                "The rows close in on one point, as an optimiser's runs do. They test the model "
-                "only near that path. Elsewhere its errors can be far larger than its intervals."
-            )
+    is_coded = (model.X.isna() & model.runs.X.notna()).any(axis=1)
+    for rows, finding in (
+        (
+            y.index[state.set_aside],
+            f"{y.name} looks like a code for a failed run, and was left out",
+        ),
+        (y.index[is_coded], "an input looks like a code for a missing value, and was taken as one"),
+        (
+            y.index[state.outliers],
+            f"{y.name} is far from what the other runs suggest, and was kept",
+        ),
+    ):
+        if len(rows):
+            where = rows_named(rows, most=4)
+            yield Concern(Trust.YES, f"In {where}, {finding}.", f"Check {where} for an error.")
+    for note in (note for note in model.runs.notes if isinstance(note, Doubt)):
+        yield Concern(Trust.YES, note, "Check that the file holds only the rows that you mean.")
+    for end in state.target.bounds[state.target.is_inferred]:
+        reason = f"Many runs end at {y.name} = {end:g}, so no answer goes beyond it."
+        yield Concern(Trust.YES, reason, "If a run can go beyond it, add --bounds -inf inf.")

@@ -13,12 +13,12 @@ from torch import Tensor
 
 from uqmethods.core.arrays import Flags, Floats, Indices, like, to_array
 from uqmethods.core.state import State, same_shape
+from uqmethods.core.words import BLANKS, MOST_NUMBERS_AS_NAMES
 
-BLANKS = ["", "nan", "na", "n/a", "#n/a", "null", "-"]
 # Each name becomes an input, and more would fill the memory.
 MOST_NAMES = 1000
-# With more distinct numbers than this, a column that also holds text is damaged, not categorical.
-MOST_NUMBERS_AS_NAMES = 12
+# Text is a label if more than this share of the rows have a name that no other row has.
+MOST_UNIQUE = 0.9
 
 
 def as_frame(X: Any) -> pd.DataFrame:
@@ -59,7 +59,7 @@ def as_frame(X: Any) -> pd.DataFrame:
 class Columns(State):
     """The user's columns. ``names`` lists the values of each column of text, commonest first.
 
-    Text that most rows share with no other row, such as a run's name, is a label. It lists none.
+    Text that differs on nearly every row, such as a run's name, is a label. It lists none.
     """
 
     labels: list[Any]
@@ -151,7 +151,7 @@ def _names(column: pd.Series) -> pd.Series:
 
 def _categories(column: pd.Series) -> list[str]:
     counts = _names(column).value_counts()
-    if (counts == 1).sum() > len(column) / 2:
+    if (counts == 1).sum() > MOST_UNIQUE * len(column):
         return []
     if len(counts) > MOST_NAMES:
         raise ValueError(
