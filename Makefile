@@ -6,12 +6,12 @@ CHAPTER =
 ONLY =
 PYTHON =
 BASE_PYTHON = python3
-REPORT_SETTINGS = DATA TARGET GROUP FEATURES ALPHA NEW SHEET NEW_SHEET KEEP DROP DECIMAL OUT \
-	COMPARE OVERWRITE
 
-SETTINGS = DEVICE SEED JOBS PARAMS CHAPTER ONLY PYTHON BASE_PYTHON $(REPORT_SETTINGS)
+SETTINGS = DEVICE SEED JOBS PARAMS CHAPTER ONLY PYTHON BASE_PYTHON
 given = $(foreach v,$(.VARIABLES),$(if $(filter command line,$(origin $v)),$v))
-unknown = $(filter-out $(SETTINGS),$(given))
+# For "make report", any other setting is an option of the command, which checks it.
+REPORT_SETTINGS := $(filter-out $(SETTINGS),$(given))
+unknown = $(if $(filter report,$(MAKECMDGOALS)),,$(REPORT_SETTINGS))
 $(if $(unknown),$(error Unknown setting $(unknown). The settings are $(SETTINGS)))
 
 ifeq ($(PYTHON),)
@@ -24,8 +24,8 @@ RUN = "$(PYTHON)"
 endif
 
 # Users' names and paths reach the report as typed: neither make nor the shell reads them.
-unexport $(REPORT_SETTINGS)
-$(foreach v,$(filter $(REPORT_SETTINGS),$(given)),$(eval export REPORT_$v := $$(value $v)))
+unexport DATA $(REPORT_SETTINGS)
+$(foreach v,$(REPORT_SETTINGS),$(eval export REPORT_$v := $$(value $v)))
 
 PAPERMILL = $(RUN) -m tools.run_chapters --jobs $(JOBS) \
 	$(addprefix -p ,device=$(DEVICE) seed=$(SEED) $(PARAMS))
@@ -54,8 +54,8 @@ help: ## List the targets and settings
 		'ONLY=pattern' 'the benchmarks, or the tasks of the study, to rerun' \
 		'PYTHON=path' 'use this Python as it is, instead of .venv' \
 		'BASE_PYTHON=python3' 'the Python, 3.11 or later, that creates .venv'
-	@printf '\nIn "make report DATA=runs.csv TARGET=cl", the options of "uqmethods report" are:\n'
-	@printf '  GROUP FEATURES ALPHA NEW SHEET NEW_SHEET KEEP DROP DECIMAL OUT COMPARE=1 OVERWRITE=1\n\n'
+	@printf '\n"make report DATA=runs.csv TARGET=cl" takes the options of "uqmethods report" in\n'
+	@printf 'capitals, as in NEW_SHEET=plan and OVERWRITE=1.\n\n'
 
 book: chapters ## Run the chapters that changed, and render _build/html
 	$(JUPYTER_BOOK) build . -W --keep-going --all -q
@@ -82,14 +82,12 @@ verify: $(ENV) ## Rerun every chapter, and compare with the committed headline n
 accept: chapters ## Take this build's headline numbers, new figure names and README figure
 	$(RUN) -m tools.verify --accept
 
-option = $(if $(value $1),--$2 "$$REPORT_$1")
+flag = --$(shell echo $1 | tr A-Z_ a-z-)
+switch = $(if $(filter 1,$($1)),$(flag))
+option = $(if $(filter COMPARE OVERWRITE,$1),$(switch),$(if $(value $1),$(flag) "$$REPORT_$1"))
 report: $(ENV) ## Run "uqmethods report" on your own table
 	@$(RUN) -m uqmethods report "$$REPORT_DATA" --jobs $(JOBS) --device $(DEVICE) --seed $(SEED) \
-		$(call option,TARGET,target) $(call option,GROUP,group) $(call option,FEATURES,features) \
-		$(call option,ALPHA,alpha) $(call option,NEW,new) $(call option,SHEET,sheet) \
-		$(call option,NEW_SHEET,new-sheet) $(call option,KEEP,keep) $(call option,DROP,drop) \
-		$(call option,DECIMAL,decimal) $(call option,OUT,out) \
-		$(if $(filter 1,$(COMPARE)),--compare) $(if $(filter 1,$(OVERWRITE)),--overwrite)
+		$(foreach v,$(filter-out DATA,$(REPORT_SETTINGS)),$(call option,$v))
 
 test: $(ENV) ## Test the package and the build's tools
 	OMP_NUM_THREADS=1 $(RUN) -m pytest -q -n $(JOBS) -m "not (rendered or browser or install)"

@@ -1,13 +1,17 @@
 """The same work, done by this package and by a peer."""
 
+import tempfile
+import warnings
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gpytorch
 import numpy as np
+import pandas as pd
 import torch
-from mapie.regression import CrossConformalRegressor
+from mapie.regression import CrossConformalRegressor, SplitConformalRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from sklearn.linear_model import Ridge
@@ -17,6 +21,7 @@ from uqregressors.conformal.k_fold_cqr import KFoldCQR
 
 import uqmethods as uq
 from benchmarks.case import Case, Work
+from benchmarks.scale import draw
 from uqmethods import metrics
 from uqmethods.datasets import load_uci, make_demo, standard_splits
 
@@ -83,6 +88,50 @@ def exact_gp(ours: bool, device: str) -> Work:
         return Work(lambda: model.fit(X, y), lambda m: -m.log_marginal_likelihood_, repeats=3)
     peer = GaussianProcessRegressor(ConstantKernel() * RBF(np.ones(8)) + WhiteKernel(0.1))
     return Work(lambda: peer.fit(X, y), lambda m: -m.log_marginal_likelihood_value_, repeats=3)
+
+
+def small_gp(n_starts: int, ours: bool, device: str) -> Work:
+    """Ten tables of 20 to 100 rows. We always try three starts."""
+    tables = [draw(n_rows, seed) for seed in range(2) for n_rows in range(20, 101, 20)]
+    tables = [[(part - part.mean(axis=0)) / part.std(axis=0) for part in table] for table in tables]
+
+    def likelihood(X: np.ndarray, y: np.ndarray) -> float:
+        if ours:
+            return uq.ExactGP("rbf", device=device).fit(X, y).log_marginal_likelihood_
+        kernel = ConstantKernel() * RBF(np.ones(5)) + WhiteKernel(0.1)
+        peer = GaussianProcessRegressor(kernel, n_restarts_optimizer=n_starts - 1, random_state=0)
+        with warnings.catch_warnings(action="ignore"):
+            return peer.fit(X, y).log_marginal_likelihood_value_
+
+    return Work(lambda: [likelihood(*table) for table in tables], lambda v: -np.mean(v), repeats=3)
+
+
+def split_around_ridge(n_rows: int, ours: bool, device: str) -> Work:
+    """The model costs next to nothing, so this times the wrappers themselves."""
+    (X, y), (X_test, y_test) = draw(n_rows), draw(n_rows, seed=1)
+
+    def with_ours() -> np.ndarray:
+        model = uq.SplitConformal(Ridge(), calibration_size=0.5, random_state=0)
+        return np.array(model.fit(X, y).predict_interval(X_test))
+
+    def with_mapie() -> np.ndarray:
+        half, model = n_rows // 2, SplitConformalRegressor(Ridge(), prefit=False)
+        model.fit(X[:half], y[:half]).conformalize(X[half:], y[half:])
+        return model.predict_interval(X_test)[1][:, :, 0].T
+
+    run = with_ours if ours else with_mapie
+    return Work(run, lambda bounds: metrics.interval_score(y_test, *bounds), repeats=21)
+
+
+def reading(ours: bool, device: str) -> Work:
+    folder, table = tempfile.TemporaryDirectory(), np.column_stack(draw(200_000))
+    pd.DataFrame(table, columns=[*"abcdey"]).to_csv(Path(folder.name, "runs.csv"), index=False)
+
+    def read() -> pd.Series:
+        path = Path(folder.name, "runs.csv")
+        return uq.read_runs(path, "y").y if ours else pd.read_csv(path)["y"]
+
+    return Work(read, lambda y: np.abs(y - table[:, -1]).max(), repeats=3)
 
 
 def cv_plus(ours: bool, device: str) -> Work:
@@ -174,8 +223,28 @@ CASES = [
     versus("Deep ensemble of 20", partial(ensemble, 20), "UQRegressors", "test RMSE", 0.02, 20),
     versus("K-fold CQR", partial(k_fold_cqr), "UQRegressors", "interval score", 0.1, 12),
     versus(
-        "ExactGP on concrete", partial(exact_gp), "scikit-learn", "minus log likelihood", 0.01, 5
+        "ExactGP on concrete", partial(exact_gp), "scikit-learn", "minus log likelihood", 0.01, 8
     ),
+    *(
+        versus(
+            f"Ten small ExactGPs, beside {starts}",
+            partial(small_gp, n_starts),
+            "scikit-learn",
+            "minus log likelihood",
+            0.01,
+            target,
+        )
+        for n_starts, starts, target in [(1, "one start", 1), (3, "three starts", 2)]
+    ),
+    versus(
+        "Split conformal, 1,000 rows",
+        partial(split_around_ridge, 1000),
+        "MAPIE",
+        "interval score",
+        0.05,
+        1,
+    ),
+    versus("Reading 200,000 rows", partial(reading), "pandas", "largest error", 1e-12, 0.25),
     versus("CV+ intervals", partial(cv_plus), "MAPIE", "minus gap between bounds", 1e-9, 30),
     versus("10,000 refits", partial(refits), "one at a time", "interval score", 0.002, 15),
     Case("large", "BBMMGP on protein, 41,157 rows", partial(bbmm, "protein", True), cuda_only=True),

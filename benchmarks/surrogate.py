@@ -16,7 +16,7 @@ from benchmarks.peers import split_of, versus
 from benchmarks.scale import draw
 from book.study import peers, simulators
 from uqmethods import metrics
-from uqmethods.report.trial import forecast, measure
+from uqmethods.report.evaluation import forecast, measure
 
 
 def on_concrete(ours: bool, device: str) -> Work:

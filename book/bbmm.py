@@ -1081,7 +1081,7 @@ and a difference of less than one is too small for the data to tell apart.
 
 `BBMMGP` organises its search differently, to need fewer steps. It finds a good start from small
 subsets of the rows. It then draws its probes once and holds them fixed, which makes the estimate a
-smooth function that a quasi-Newton method can climb.
+smooth function that Newton's method can climb.
 
 ## Variances need care
 

@@ -1129,6 +1129,88 @@ input. The line may be flat, as it is here, but it may also be steep, so vary th
 the prediction before you discard it. And ARD is no cure if many inputs matter. If they do, and they
 interact, then a GP needs many runs.
 
+(sec-gp-periodic)=
+## A kernel for an angle or a cycle
+
+The kernel is the place to tell the model what you know. Suppose that the input $\theta$ is the
+direction of the wind on a parked aircraft. We know that 359° is next to 0°, but a kernel that
+measures $|\theta - \theta'|$ thinks that they are as far apart as can be. The remedy is to measure
+distance differently. Put each direction on a circle of radius one, at the point
+$(\cos\theta, \sin\theta)$. The straight line between two such points has the length
+$2 \sin(|\theta - \theta'| / 2)$, and using it as the distance in the RBF kernel gives the
+**periodic kernel**:
+
+$$
+\kappa(\theta, \theta') = \sigma_f^2 \exp\left(-\frac{2}{\ell^2} \sin^2 \frac{\pi (\theta - \theta')}{P}\right).
+$$ (eq-gp-periodic)
+
+Here we have written the full turn as a period $P$, so that the same kernel serves for any cycle. It
+is a valid kernel, because it is the RBF kernel of other inputs. Two inputs that are a whole period
+apart are perfectly correlated, so every function that the model considers repeats exactly.
+
+`ExactGP` and `BBMMGP` accept any kernel from the GPyTorch library. It sees the inputs in your own
+units, and its hyperparameters are learned from the values that you give them. We know the period,
+so we fix it. Our runs leave out the last quarter of the circle.
+"""
+
+# %%
+from gpytorch.kernels import PeriodicKernel
+
+
+def side_force(degrees):
+    angle = np.radians(degrees[:, 0])
+    return np.sin(angle + 1) + 0.5 * np.sin(2 * angle)
+
+
+periodic = PeriodicKernel()
+periodic.period_length = 360.0
+periodic.raw_period_length.requires_grad_(False)
+
+directions = np.linspace(0, 270, 19)[:, None]
+forces = side_force(directions) + 0.05 * rng.normal(size=len(directions))
+winds = {
+    "RBF kernel": ExactGP("rbf", device=device).fit(directions, forces),
+    "Periodic kernel": ExactGP(periodic, device=device).fit(directions, forces),
+}
+
+# %% tags=["hide-input"]
+circle = np.linspace(0, 360, 181)[:, None]
+fig, axes = plt.subplots(1, 2, sharey=True, figsize=(7.2, 3))
+gap_widths = []
+for ax, (name, wind) in zip(axes, winds.items(), strict=True):
+    band = wind.predict_interval(circle)
+    gap_widths.append(np.max(band.upper - band.lower))
+    plots.plot_band(circle, *band, color=BLUE, label="90% for a new run", ax=ax)
+    ax.plot(circle, side_force(circle), "--", color="black", lw=1, label="truth")
+    ax.plot(directions, forces, "o", color="black", ms=3.5, label="runs")
+    ax.set(title=name, xlabel="Wind direction (°)", xticks=range(0, 361, 90))
+assert gap_widths[1] < gap_widths[0] / 1.5
+assert np.allclose(*wind.predict([[0], [360]]), atol=1e-4)
+record(gap_rbf=gap_widths[0], gap_periodic=gap_widths[1])
+axes[0].set_ylabel("Side force")
+fig.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+figure(
+    fig,
+    "gp-periodic",
+    f"""A periodic kernel closes the circle. Both Gaussian processes were fitted to
+    the same {len(forces)} noisy runs between 0° and 270°. The one on the right knows
+    that 360° is 0° again, so for it the last quarter is a gap between runs and not
+    an extrapolation.""",
+)
+
+# %% [markdown]
+r"""
+In {numref}`fig-gp-periodic` the RBF kernel's band opens to a width of {glue:text}`gap_rbf:.2f`,
+while the periodic kernel's is never wider than {glue:text}`gap_periodic:.2f`, from the same runs.
+
+Sums and products build richer priors from simple ones. A sum, such as
+`ScaleKernel(periodic) + ScaleKernel(RBFKernel())`, says that the response is a cycle *plus* a slow
+drift, each with a variance of its own. A product says that two inputs are alike only if both
+factors think so. With a direction in the first column and a speed in the second,
+`PeriodicKernel(active_dims=[0]) * RBFKernel(active_dims=[1])` is a cycle whose shape changes with
+the speed. If the period is unknown, leave it free but start it close to the truth, because the
+likelihood has a peak at every multiple of it. The learned kernel is in `kernel_`.
+
 ## What it costs
 
 Factorising $\mathbf{A}$ takes $O(n^3)$ operations, and storing it takes $O(n^2)$ memory. Training

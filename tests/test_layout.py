@@ -71,6 +71,18 @@ assert all(getattr(uqmethods, name).__name__ == name for name in uqmethods.__all
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_a_methods_chapter_loads_nothing_above_the_methods():
+    names = (
+        "gaussian_processes bbmm mc_dropout deep_ensembles split_conformal cv_plus cqr normalized"
+    )
+    trees = [ast.parse((ROOT / f"book/{n}.py").read_text(encoding="utf-8")) for n in names.split()]
+    nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
+    lines = {ast.unparse(node) for node in nodes if node.module.startswith("uqmethods")}
+    above = ["uqmethods.surrogate", "uqmethods.io", "uqmethods.report"]
+    check = f"import sys; assert not sys.modules.keys() & {above}"
+    subprocess.run([sys.executable, "-c", "\n".join([*lines, check])], check=True)
+
+
 def test_a_type_checker_knows_arrays_from_tensors(tmp_path):
     api = pytest.importorskip("mypy.api")
     (tmp_path / "user.py").write_text("""

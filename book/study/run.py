@@ -12,7 +12,7 @@ from book.study.plan import MODELS
 from uqmethods import metrics
 from uqmethods.core.adapter import configured, fit_model
 from uqmethods.core.estimator import Rows
-from uqmethods.report.trial import forecast, measure
+from uqmethods.report.evaluation import forecast, measure
 
 ALPHA = 0.1
 # Degrees past the angle of greatest lift.

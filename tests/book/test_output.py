@@ -115,7 +115,7 @@ def test_the_reports_coverage_is_drawn_where_the_rows_are():
     )
     drawn = plotted_numbers(book.plot_diagnostics(X, held_out, 0.1, "black"))
     places = drawn.query("panel == 2 and kind == 'line'")["x"]
-    assert (places.min(), places.max()) == (pytest.approx(14 / 12), pytest.approx(1012 / 12))
+    assert (places.min(), places.max()) == (1, 100) and places.nunique() > 2
 
 
 def test_table_cells_stay_text(shown, tmp_path, monkeypatch):

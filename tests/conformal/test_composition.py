@@ -183,7 +183,7 @@ def test_the_folds_predict_as_one_batch_what_each_would_alone(inner, data, monke
     mean, sd = np.stack([m.predict(data[0], return_std=True) for m in model.estimators_], axis=1)
     reach = uq.conformal_threshold(model.scores_) * sd
     passes = counting(monkeypatch, network, "forward")
-    kernels = counting(monkeypatch, posterior, "distance")
+    kernels = counting(monkeypatch, posterior, "correlation")
     bounds = model.predict_interval(data[0])
     assert len(passes + kernels) == 1
     assert_allclose(bounds, [(mean - reach).min(axis=0), (mean + reach).max(axis=0)], atol=1e-3)

@@ -96,6 +96,7 @@ def test_no_matrix_near_full_size_is_factorised(data, monkeypatch):
             return factorise(matrix, *args, **kwargs)
 
         monkeypatch.setattr(torch.linalg, name, spy)
+    monkeypatch.setattr("uqmethods.gp.likelihood._is_for_scipy", lambda _: False)
     BBMMGP().fit(*data).predict_interval(data[0])
     assert 0 < max(sizes) <= 60
 
@@ -110,7 +111,11 @@ def test_many_probes_give_the_exact_likelihood_and_gradient(data, rng):
     exact, search = cholesky_evidence(covariance, y), Search(3, True, True, 1e-8)
     assert estimate.value == pytest.approx(exact.value, abs=0.6)
     assert_allclose(
-        search._gradient(covariance, estimate), search._gradient(covariance, exact), atol=0.6
+        *(
+            search.evaluate(covariance, y, evidence_of=lambda *_, e=e: e).gradient
+            for e in (estimate, exact)
+        ),
+        atol=0.6,
     )
 
 

@@ -63,20 +63,20 @@ def test_reaches_scikit_learns_likelihood(kernel, ard, data):
 @pytest.mark.parametrize(
     "free", [(3, True, True), (1, True, False), (0, False, True), (3, False, False)]
 )
-def test_the_gradient_equals_finite_differences(kernel, free, data, rng):
+@pytest.mark.parametrize("row_noise", [0, 0.1])
+def test_the_gradient_equals_finite_differences(kernel, free, row_noise, data, rng):
     X, y = map(torch.tensor, data)
-    fixed = Covariance(kernel, X, torch.tensor(rng.uniform(0, 0.1, 120)), np.ones(3), 1.5, 0.2)
+    fixed = Covariance(
+        kernel, X, torch.tensor(rng.uniform(0, row_noise, 120)), np.ones(3), 1.5, 0.2
+    )
     search, vector = Search(*free, 1e-11), rng.normal(0, 0.3, sum(free))
-    covariance = search._unpack(vector, fixed)
+    found = search.evaluate(search.unpack(vector, fixed), y)
+    vector = search.pack(found.covariance)  # It has moved to the best scale, where it could.
+    assert found.value == pytest.approx(cholesky_evidence(found.covariance, y).value)
     expected = approx_fprime(
-        vector, lambda v: cholesky_evidence(search._unpack(v, fixed), y).value, 1e-6
+        vector, lambda v: cholesky_evidence(search.unpack(v, fixed), y).value, 1e-6
     )
-    assert_allclose(
-        search._gradient(covariance, cholesky_evidence(covariance, y)),
-        expected,
-        rtol=1e-3,
-        atol=1e-4,
-    )
+    assert_allclose(found.gradient, expected, rtol=1e-3, atol=1e-4)
 
 
 def test_reported_hyperparameters_reproduce_the_model(data):
@@ -194,7 +194,8 @@ def test_draws_have_the_posteriors_moments(process, data):
 def test_the_search_of_large_tables_reaches_the_same_summit(noise, free, rng, monkeypatch):
     X, y, *_ = tables.clean(rng, 150, noise)
     expected = ExactGP("matern52", **free).fit(X, y).log_marginal_likelihood_
-    monkeypatch.setattr("uqmethods.gp.exact.LARGE_ROWS", 0)
+    monkeypatch.setattr("uqmethods.gp.exact.WHOLE_ROWS", 0)
+    monkeypatch.setattr("uqmethods.gp.exact.BLOCK_ROWS", 40)
     assert ExactGP("matern52", **free).fit(X, y).log_marginal_likelihood_ > expected - 0.1
 
 

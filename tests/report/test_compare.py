@@ -163,16 +163,16 @@ def test_the_coverage_of_sweeps_is_that_of_new_sections(rng):
     X, y, X_new, y_new, *_ = tables.sweeps(rng, 20, 30)
     models = {"forest": CrossConformal(ExtraTreesRegressor(10), cv=5), "ridge": MODELS["ridge"]}
     comparison = compare(X, y, models, verbose=False)
-    usual = comparison.results.query("method == 'forest'")["coverage"].mean()
+    usual = compare(X, y, models, cv=KFold(shuffle=True, random_state=0), verbose=False)
     with pytest.warns(DataWarning, match="groups"):
         bounds = (
             clone(models["forest"]).set_params(random_state=0).fit(X, y).predict_interval(X_new)
         )
-    real, summary = metrics.coverage(y_new, *bounds), comparison.summary
-    assert usual > real + 0.2 and summary.loc["forest", "coverage"] < real + 0.15
-    assert summary.index[0] == "forest" and "new values of column" in summary["message"].iloc[0]
-    assert comparison.recommend().method == "ridge"
-    assert compare(X, y, models, groups=X[:, 0], verbose=False).new_families.empty
+    real = metrics.coverage(y_new, *bounds)
+    assert usual.summary.loc["forest", "coverage"] > real + 0.2 and not usual.note
+    assert comparison.summary.loc["forest", "coverage"] < real + 0.15
+    assert comparison.note == "Each test row is new in columns 0 and 1."
+    assert not compare(X, y, models, groups=X[:, 0], verbose=False).note
 
 
 def test_a_table_with_text_is_left_to_surrogate(data, quick_surrogate):

@@ -104,7 +104,14 @@ def later_models(X, y, cross):
     members.FEW_ROWS = 40
     yield "surrogate-local", uq.Surrogate().fit(X, np.exp(y))
     yield "cross-replicates", cross(DEEP).fit(X.iloc[GROUPS], y)
+    yield "gp-gpytorch", uq.ExactGP(gpytorch_kernel()).fit(X, y)
     yield "deep-embedded", clone(DEEP).set_params(n_frequencies=2).fit(X, y)
+
+
+def gpytorch_kernel():
+    from gpytorch import kernels
+
+    return kernels.ScaleKernel(kernels.PeriodicKernel(active_dims=[0])) + kernels.LinearKernel()
 
 
 def answers(model, X):

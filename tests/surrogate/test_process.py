@@ -12,12 +12,12 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 from book.study import tables
 from uqmethods import Surrogate
 from uqmethods.core.devices import CPU
-from uqmethods.core.optimise import minimise
 from uqmethods.gp.likelihood import ScaleFreeLikelihood
 from uqmethods.surrogate import warps
 from uqmethods.surrogate.groups import Groups
 from uqmethods.surrogate.inference import hamiltonian
 from uqmethods.surrogate.kernel import JITTER, Kernel
+from uqmethods.surrogate.optimise import minimise
 from uqmethods.surrogate.prior import FREEDOM, Prior, noise_factor_penalty
 from uqmethods.surrogate.process import Process
 from uqmethods.surrogate.stacking import Stack

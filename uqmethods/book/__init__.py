@@ -1,5 +1,7 @@
 """What the chapters need to run, in the book or as downloaded notebooks."""
 
+from typing import Any
+
 try:
     from uqmethods.book.output import LABELS, figure, record, say, slider, table
 except ModuleNotFoundError as error:
@@ -9,23 +11,26 @@ except ModuleNotFoundError as error:
 
 from uqmethods.book._airfoil import airfoil_summary, plot_airfoil
 from uqmethods.book._style import COLOURS, start, style
-from uqmethods.io.writing import write_csv
-from uqmethods.report.figures import plot_diagnostics
-from uqmethods.report.limits import check_runs
 
 __all__ = [
     "COLOURS",
     "LABELS",
     "airfoil_summary",
-    "check_runs",
     "figure",
     "plot_airfoil",
-    "plot_diagnostics",
     "record",
     "say",
     "slider",
     "start",
     "style",
     "table",
-    "write_csv",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The chapter on your own data draws with the report's code, which the others need not load."""
+    if name != "plot_diagnostics":
+        raise AttributeError(f"module 'uqmethods.book' has no attribute {name!r}")
+    from uqmethods.report.figures import plot_diagnostics
+
+    return plot_diagnostics

@@ -61,7 +61,7 @@ class Bands(State):
         """``targets`` are those that each model was fitted to."""
         bands = cls(models, score, np.zeros(len(models)), float(np.median(targets[0])))
         if bands.maps:
-            targets = [own.forward(y) for own, y in zip(bands.maps, targets, strict=True)]
+            targets = [to_z.forward(y) for to_z, y in zip(bands.maps, targets, strict=True)]
         return replace(bands, floors=SD_FLOOR * np.array([Scaling.of(y).unit for y in targets]))
 
     def is_consistent(self) -> bool:
@@ -112,5 +112,7 @@ class Bands(State):
         """Each copy's bounds in the units of y."""
         if not self.maps:
             return bounds
-        each = [own.back(z) for own, z in zip(self.maps, to_array(bounds), strict=True)]
+        each = [
+            target_map.back(z) for target_map, z in zip(self.maps, to_array(bounds), strict=True)
+        ]
         return to_tensor(np.array(each), bounds.device)

@@ -18,14 +18,14 @@ from uqmethods.core.state import State, same_shape
 
 @dataclass(frozen=True, eq=False)
 class Calibration(State):
-    """The score of each held-out row, with the unit and the fold that the row belongs to.
+    """The score of each held-out row, with the group and the fold that the row belongs to.
 
-    A unit is a group if ``grouped``. ``side_scores`` are how far each row lies below its band,
-    and above it; ``categories`` are positions in ``labels``. Both are optional.
+    Unless ``grouped``, a group is one setting of the inputs. ``side_scores`` are how far each row
+    lies below its band, and above it. ``categories``, if any, are positions in ``labels``.
     """
 
     scores: Floats
-    units: Indices
+    group_ids: Indices = field(metadata={"saved_as": "units"})
     grouped: bool
     folds: Indices | None = None
     side_scores: list[Floats] = field(default_factory=list)
@@ -33,7 +33,9 @@ class Calibration(State):
     labels: list[Any] = field(default_factory=list)
 
     def is_consistent(self) -> bool:
-        return same_shape(self.scores, self.units, self.folds, self.categories, *self.side_scores)
+        return same_shape(
+            self.scores, self.group_ids, self.folds, self.categories, *self.side_scores
+        )
 
     @cached_property
     def _ranked(self) -> dict[tuple[Any, ...], RankedScores]:
@@ -47,9 +49,9 @@ class Calibration(State):
         if key not in self._ranked:
             scores, rows = self._scores(side), np.flatnonzero(self._in(category))
             if whole_groups:  # eq-whole-group
-                rows = rows[largest_in_groups(scores[rows], self.units[rows])]
+                rows = rows[largest_in_groups(scores[rows], self.group_ids[rows])]
             folds = None if self.folds is None else self.folds[rows]
-            self._ranked[key] = RankedScores(scores[rows], self.units[rows], folds)
+            self._ranked[key] = RankedScores(scores[rows], self.group_ids[rows], folds)
         return self._ranked[key]
 
     def thresholds(
@@ -65,15 +67,17 @@ class Calibration(State):
             where = f" in category {label}"
         sides = request.sides()
         found: list[Floats | float] = []
-        for side, own in zip([None] if len(sides) == 1 else [0, 1], sides, strict=True):
+        for side, asked in zip([None] if len(sides) == 1 else [0, 1], sides, strict=True):
             if shift is None:
                 # A confidence needs independent scores: one from each set of replicates.
-                one_each = own.whole_groups or own.confidence is not None
-                found.append(own.threshold(self.ranked(side, one_each, category), where))
+                one_each = asked.whole_groups or asked.confidence is not None
+                found.append(asked.threshold(self.ranked(side, one_each, category), where))
             else:
                 rows = self._in(category)
-                scores, weights = self._scores(side)[rows], shift[0][rows]
-                found.append(own.thresholds_under_shift(scores, weights, shift[1]))
+                # As without a shift, the replicates of one setting count as one row together.
+                sizes = np.bincount(self.group_ids)[self.group_ids]
+                scores, weights = self._scores(side)[rows], (shift[0] / sizes)[rows]
+                found.append(asked.thresholds_under_shift(scores, weights, shift[1]))
         return [found[0], found[-1]]
 
     def _scores(self, side: int | None) -> Floats:

@@ -98,26 +98,28 @@ class CrossConformal(ConformalWrapper):
             splits = list(self.cv.split(rows.X, rows.y, groups))
         elif not isinstance(self.cv, Number | str | None):
             splits = list(self.cv)
-        return self._fit(rows, partial(self._fit_folds, splits, make_generator(self.random_state)))
+        fit = partial(self._fit_folds, splits, make_generator(self.random_state), rows)
+        return self._fit(rows, fit, lambda n: n)
 
     def _fit_folds(
-        self, splits: Any, rng: np.random.Generator, rows: Rows, units: Indices, grouped: bool
+        self, splits: Any, rng: np.random.Generator, rows: Rows, group_ids: Indices
     ) -> Calibrated:
+        grouped = rows.groups is not None
         if splits is not None:
-            folds = folds_of(splits, units, grouped)
+            folds = folds_of(splits, group_ids, grouped)
         else:
             n_folds = check_count(self.cv, "cv", minimum=2)
-            if not grouped and n_folds <= len(units):
-                n_folds = min(n_folds, units.max() + 1)  # The user counted rows, not settings.
-            folds = shuffled_folds(n_folds, units, grouped, rng)
+            if not grouped and n_folds <= len(group_ids):
+                n_folds = min(n_folds, group_ids.max() + 1)  # The user counted rows, not settings.
+            folds = shuffled_folds(n_folds, group_ids, grouped, rng)
         held_out = [folds == fold for fold in range(folds.max() + 1)]
-        bands = self._fit_bands(rows, [np.flatnonzero(~own) for own in held_out], rng)
+        bands = self._fit_bands(rows, [np.flatnonzero(~is_held) for is_held in held_out], rng)
         scores = np.empty(len(folds))
-        for fold, own in enumerate(map(np.flatnonzero, held_out)):
+        for fold, held in enumerate(map(np.flatnonzero, held_out)):
             # eq-cv-score: each row is scored by the model that has not seen it.
-            sides = bands.only(fold).side_scores(_safe_indexing(rows.X, own), rows.y[own])
-            scores[own] = np.maximum(*sides)
-        return Calibrated(bands, Calibration(scores, units, grouped, folds))
+            sides = bands.only(fold).side_scores(_safe_indexing(rows.X, held), rows.y[held])
+            scores[held] = np.maximum(*sides)
+        return Calibrated(bands, Calibration(scores, group_ids, grouped, folds))
 
     def predict_interval(
         self, X: Table | Values, *, alpha: float = 0.1, whole_groups: bool = False
@@ -148,7 +150,7 @@ class CrossConformal(ConformalWrapper):
     ) -> tuple[Tensor, Tensor]:
         if self.method == "plus" and threshold < np.inf:  # eq-cv-plus
             # The j-th smallest lower candidate is minus the k-th smallest of their negatives.
-            mirrored = [own.mirrored() for own in bands.maps]
+            mirrored = [target_map.mirrored() for target_map in bands.maps]
             lower = -plus_bound(ranked, -band.lower, band.scale, alpha, mirrored)
             return lower, plus_bound(ranked, band.upper, band.scale, alpha, bands.maps)
         lower, upper = map(bands.back, band.widen(threshold, threshold))

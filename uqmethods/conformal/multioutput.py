@@ -81,9 +81,11 @@ class MultiOutput(Regressor):
         data = adapter.check_row_data(self._model(), row_data, columns.shape[1])
         rng, models = make_generator(self.random_state), []
         for i, column in enumerate(columns):
-            own = {name: v[:, i] if v.shape == columns.T.shape else v for name, v in data.items()}
+            of_output = {
+                name: v[:, i] if v.shape == columns.T.shape else v for name, v in data.items()
+            }
             model = adapter.configured(self._model(), rng, self.device)
-            models.append(adapter.fit_model(model, Rows(X, column, codes, own)))
+            models.append(adapter.fit_model(model, Rows(X, column, codes, of_output)))
         return self.join(models, list(getattr(y, "columns", range(len(columns)))))
 
     def join(self, models: Sequence[Any], names: Sequence[Any]) -> Self:

@@ -92,7 +92,9 @@ class Candidates(NamedTuple):
         values = self.edge + self.scale * scores
         if not self.maps:
             return values
-        return np.array([own.back(z) for own, z in zip(self.maps, values, strict=True)])
+        return np.array(
+            [target_map.back(z) for target_map, z in zip(self.maps, values, strict=True)]
+        )
 
     def one(self, fold: int, row: int, score: float) -> float:
         value = self.edge[fold, row] + self.scale[fold, row] * score
@@ -100,7 +102,7 @@ class Candidates(NamedTuple):
 
     def scores_of(self, y: Floats) -> Floats:
         """The score in each fold whose candidate would be y."""
-        z = np.array([own.forward(y) for own in self.maps]) if self.maps else y
+        z = np.array([target_map.forward(y) for target_map in self.maps]) if self.maps else y
         return (z - self.edge) / self.scale
 
 
@@ -165,8 +167,8 @@ class RankedScores:
         scores, starts = self.fold_scores, self.fold_starts
         last = np.empty(candidates.edge.shape, dtype=np.intp)
         for fold, score in enumerate(candidates.scores_of(trial)):
-            own = scores[starts[fold] + 1 : starts[fold + 1] - 1]
-            last[fold] = own.searchsorted(score, "right")
+            of_fold = scores[starts[fold] + 1 : starts[fold + 1] - 1]
+            last[fold] = of_fold.searchsorted(score, "right")
         last += starts[:-1, None]
         below, above = candidates.at(scores[last]), candidates.at(scores[last + 1])
         # Solving for the score rounds, and can miss near a tie. There, search the candidates.

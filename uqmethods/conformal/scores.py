@@ -34,9 +34,6 @@ class Band(NamedTuple):
         lower, upper, scale = map(to_array, self)
         return _excess(-y, -lower, scale), _excess(y, upper, scale)
 
-    def scores(self, y: Floats) -> Floats:
-        return np.maximum(*self.side_scores(y))
-
     def widen(self, below: float | Floats, above: float | Floats) -> Interval[Tensor]:
         """The inverse: the ends of the set of y whose side scores are at most these."""
         return Interval(self.lower - self._reach(below), self.upper + self._reach(above))

@@ -32,7 +32,7 @@ from uqmethods.core.state import from_state
 
 
 @dataclass(frozen=True, eq=False)
-class Split(Calibrated):
+class CalibratedSplit(Calibrated):
     calibration_rows: Indices
     categories: Any
     # False if the user brought a fitted model to `calibrate`.
@@ -79,7 +79,7 @@ class SplitConformal(ConformalWrapper):
         Their nonconformity scores.
     """
 
-    state_: Split
+    state_: CalibratedSplit
     calibration_rows_: Indices = from_state("calibration_rows")
 
     def __init__(
@@ -112,8 +112,8 @@ class SplitConformal(ConformalWrapper):
 
         With ``groups``, each group stays on one side and counts equally in calibration, so the
         guarantee is for a point in a new group. Without them, the same holds for rows that have
-        the same inputs. If over a quarter of the rows are such replicates, there is also a second
-        fit that splits them up. It gives ``predict``, and the intervals at settings that were run.
+        the same inputs, if at least 9 such settings can be held out. With fewer, the rows are
+        split one by one: the guarantee is then for the settings that were run, and a new one warns.
 
         Further arrays with one value for each row, such as ``row_noise_variance`` or
         ``sample_weight``, are split too. They go to the ``fit`` of the model, or of a pipeline's
@@ -124,13 +124,19 @@ class SplitConformal(ConformalWrapper):
             categorise(self.categories, rows.X)  # A fault here should not wait for the training.
         rng = make_generator(self.random_state)
 
-        def fit(rows: Rows, units: Indices, grouped: bool) -> Split:
-            n_calibration = self._n_calibration(units, grouped)
-            is_held_out = rng.permutation(units.max() + 1)[units] < n_calibration
+        def fit(group_ids: Indices) -> CalibratedSplit:
+            n_groups = int(group_ids.max()) + 1
+            if (n_calibration := self._n_calibration(n_groups)) >= n_groups:
+                raise ValueError(
+                    f"calibration_size={self.calibration_size} leaves nothing to train on, of "
+                    f"{n_groups} {'sample(s)' if groups is None else 'group(s)'}."
+                )
+            is_held_out = rng.permutation(n_groups)[group_ids] < n_calibration
             bands = self._fit_bands(rows, [np.flatnonzero(~is_held_out)], rng)
-            return self._calibrate(bands, np.flatnonzero(is_held_out), True, rows, units, grouped)
+            return self._calibrate(bands, np.flatnonzero(is_held_out), True, rows, group_ids)
 
-        return self._fit(rows, fit)
+        # A size that takes every setting was meant to count rows.
+        return self._fit(rows, fit, lambda n: self._n_calibration(n) * (self._n_calibration(n) < n))
 
     def calibrate(self, X: Table | Tensor, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Calibrate on rows that the model has never seen, with no refit.
@@ -150,8 +156,8 @@ class SplitConformal(ConformalWrapper):
             with suppress(TypeError):
                 model = deepcopy(model)
             bands = Bands.of([model], self.conformity_score, [rows.y])
-        every_row = np.arange(len(rows.y))
-        return self._fit(rows, partial(self._calibrate, bands, every_row, was_fitted_here))
+        calibrate = partial(self._calibrate, bands, np.arange(len(rows.y)), was_fitted_here, rows)
+        return self._fit(rows, calibrate, lambda n: n)
 
     def _calibrate(
         self,
@@ -159,21 +165,20 @@ class SplitConformal(ConformalWrapper):
         held_out: Indices,
         was_fitted_here: bool,
         rows: Rows,
-        units: Indices,
-        grouped: bool,
-    ) -> Split:
-        X = rows.X if len(held_out) == len(units) else _safe_indexing(rows.X, held_out)
+        group_ids: Indices,
+    ) -> CalibratedSplit:
+        X = rows.X if len(held_out) == len(group_ids) else _safe_indexing(rows.X, held_out)
         below, above = bands.side_scores(X, rows.y[held_out])
         codes, labels = (None, []) if self.categories is None else categorise(self.categories, X)
         calibration = Calibration(
             scores=np.maximum(below, above),
-            units=units[held_out],
-            grouped=grouped,
+            group_ids=group_ids[held_out],
+            grouped=rows.groups is not None,
             side_scores=[below, above],
             categories=codes,
             labels=labels,
         )
-        return Split(bands, calibration, held_out, self.categories, was_fitted_here)
+        return CalibratedSplit(bands, calibration, held_out, self.categories, was_fitted_here)
 
     def predict_interval(
         self,
@@ -206,14 +211,14 @@ class SplitConformal(ConformalWrapper):
         grouped = self.state_.calibration.grouped
         request = Request(alpha, grouped, whole_groups, confidence, shift is not None)
 
-        def bounds_of(state: Split) -> Interval[Tensor]:
+        def bounds_of(state: CalibratedSplit) -> Interval[Tensor]:
             band = state.bands(X)
             n_new = band.lower.shape[1]
             weights = None if shift is None else check_shift(shift, len(self.scores_), n_new)
             below, above = np.empty((2, n_new))
             for label, rows in self._rows_by_category(X):
-                own_shift = None if weights is None else (weights[0], weights[1][rows])
-                below[rows], above[rows] = state.calibration.thresholds(request, label, own_shift)
+                shift_here = None if weights is None else (weights[0], weights[1][rows])
+                below[rows], above[rows] = state.calibration.thresholds(request, label, shift_here)
             lower, upper = uncross(*band.widen(below, above))
             return Interval(state.bands.back(lower)[0], state.bands.back(upper)[0])
 
@@ -227,18 +232,8 @@ class SplitConformal(ConformalWrapper):
         codes, labels = categorise(self.state_.categories, X)
         return [(label, codes == code) for code, label in enumerate(labels)]
 
-    def _n_calibration(self, units: Indices, grouped: bool) -> int:
-        n_units = int(units.max()) + 1
+    def _n_calibration(self, n_groups: int) -> int:
         if isinstance(self.calibration_size, Integral):
-            size = check_count(self.calibration_size, "calibration_size")
-        else:
-            share = check_fraction(self.calibration_size, "calibration_size")
-            size = math.ceil(share * n_units * (1 - ROUNDING))
-        if not grouped and size < len(units):
-            size = min(size, n_units - 1)  # The user counted rows, not settings.
-        if size >= n_units:
-            raise ValueError(
-                f"calibration_size={self.calibration_size} leaves nothing to train on, of "
-                f"{n_units} {'group(s)' if grouped else 'sample(s)'}."
-            )
-        return size
+            return check_count(self.calibration_size, "calibration_size")
+        share = check_fraction(self.calibration_size, "calibration_size")
+        return math.ceil(share * n_groups * (1 - ROUNDING))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,12 +13,12 @@ from torch import Tensor
 
 from uqmethods.conformal.bands import Bands, check_model, parts_of
 from uqmethods.conformal.calibration import Calibration
-from uqmethods.conformal.layout import LEAST_SETTINGS, Layout
+from uqmethods.conformal.layout import Layout
 from uqmethods.conformal.scores import SCORES
 from uqmethods.core import adapter
 from uqmethods.core.arrays import Floats, Indices, Table, Values, as_given, to_array
 from uqmethods.core.checks import check_choice, check_groups, check_target
-from uqmethods.core.design import numeric_view
+from uqmethods.core.design import Design, numeric_view
 from uqmethods.core.devices import check_device
 from uqmethods.core.estimator import Regressor, Rows
 from uqmethods.core.predictions import Gives, Interval
@@ -29,23 +29,19 @@ from uqmethods.neural.ensemble import DeepEnsemble, MeanEnsemble
 from uqmethods.neural.quantile import QuantileNetwork
 
 DEFAULT_MODELS = {"absolute": MeanEnsemble, "quantile": QuantileNetwork, "normalized": DeepEnsemble}
+# With fewer settings to calibrate on, a 90% interval for a new one would be infinite.
+LEAST_SETTINGS = 9
 
 
 @dataclass(frozen=True, eq=False)
 class Calibrated(State):
-    """Models, and the scores of rows that were held out with all that share their inputs.
-
-    Where rows are mostly replicates, that is too harsh for a setting that has been run.
-    ``repeats`` then holds a second fit, which held the rows out one by one.
-    """
+    """Models, and the scores of the rows that they did not see."""
 
     bands: Bands
     calibration: Calibration
     layout: Layout | None = field(default=None, kw_only=True)
+    # Only in files of earlier releases: a second fit, which answers at the settings that were run.
     repeats: "Calibrated | None" = field(default=None, kw_only=True)
-
-
-Fit = TypeVar("Fit", bound=Calibrated)
 
 
 class ConformalWrapper(Regressor):
@@ -78,7 +74,7 @@ class ConformalWrapper(Regressor):
     def _intervals(
         self, X: Any, bounds_of: Callable[[Any], Interval[Tensor]], uses_repeats: bool = True
     ) -> Interval[Any]:
-        """Each row's bounds from the fit that suits it. ``bounds_of`` takes a fitted state."""
+        """``bounds_of`` takes a fitted state."""
         state = self.state_
         is_known = None if state.layout is None else state.layout.check(X, for_intervals=True)
         if is_known is None or not uses_repeats or not is_known.any():
@@ -111,21 +107,19 @@ class ConformalWrapper(Regressor):
             data = adapter.check_row_data(part, data, len(target))
         return Rows(X, target, None if groups is None else check_groups(groups, len(target)), data)
 
-    def _fit(self, rows: Rows, fit: Callable[[Rows, Indices, bool], Fit]) -> Self:
-        """``fit`` takes the rows, the units to keep whole, and whether those are groups."""
+    def _fit(
+        self, rows: Rows, fit: Callable[[Indices], Calibrated], n_calibrating: Callable[[int], int]
+    ) -> Self:
+        """``fit`` takes the groups to keep whole, of which it calibrates on ``n_calibrating``."""
         values, _ = numeric_view(rows.X)
-        layout = Layout.of(rows.X, values, grouped=rows.groups is not None)
-        units, repeats = rows.groups, None
+        design, groups = Design.of(values, finds_groups=rows.groups is None), rows.groups
+        are_whole = True
+        if groups is None:
+            groups = design.settings(values)
+            are_whole = n_calibrating(int(groups.max()) + 1) >= LEAST_SETTINGS
+            groups = groups if are_whole else np.arange(len(groups))
         with inner():
-            if units is None:
-                units, each_row = layout.design.settings(values), np.arange(len(values))
-                if layout.design.replicates is not None:
-                    repeats = fit(rows._replace(groups=each_row), each_row, False)
-                elif units.max() < LEAST_SETTINGS - 1:
-                    units = each_row
-            state = replace(
-                fit(rows, units, rows.groups is not None), layout=layout, repeats=repeats
-            )
+            state = replace(fit(groups), layout=Layout.of(rows.X, design, are_whole))
         warn_of_gross_values(rows.X, rows.y)
         return self._adopt(state, parts_of(state.bands.models[0])[0])
 

@@ -29,10 +29,10 @@ class Clusters(State):
     def is_consistent(self) -> bool:
         return same_shape(self.columns, self.spans, self.centres[0])
 
-    def labels(self, values: Floats, are_own: bool) -> Indices:
-        """Each row's cluster. A row that is not one of the table's own may be in none: -1."""
+    def labels(self, values: Floats) -> Indices:
+        """Each row's cluster, or -1."""
         distances, nearest = KDTree(self.centres).query(values[:, self.columns] / self.spans)
-        return np.where(are_own | (distances <= self.radius), nearest, -1)
+        return np.where(distances <= self.radius, nearest, -1)
 
 
 def find_clusters(values: Floats, columns: list[int]) -> Clusters | None:
@@ -41,7 +41,7 @@ def find_clusters(values: Floats, columns: list[int]) -> Clusters | None:
         return None
     sample = values[np.random.default_rng(0).permutation(len(values))[:MOST_ROWS]]
     subsets = [columns, *([i for i in columns if i != swept] for swept in columns)]
-    found = [_clusters(values, sample, own) for own in subsets if own]
+    found = [_clusters(values, sample, subset) for subset in subsets if subset]
     elbow, best = max(found, key=lambda pair: pair[0])
     return best if elbow > LEAST_ELBOW else None
 

@@ -1,10 +1,10 @@
-"""How the rows of a table were laid out: replicates, and families such as sweeps or grid levels.
+"""How the rows of a table were laid out: replicates, and groups such as sweeps or grid levels.
 
 All of these give a held-out row near twins in training, which the user's next point may lack.
 """
 
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from uqmethods.core.arrays import Flags, Floats, Indices, to_array
-from uqmethods.core.clusters import Clusters, find_clusters
+from uqmethods.core.clusters import Clusters
 from uqmethods.core.state import State
 
 # With no more distinct values than this share of the rows, repeats are by design.
@@ -28,7 +28,7 @@ MOST_ON_A_LEVEL = 0.7
 # The share of rows that may lie alone or in pairs.
 MOST_STRAY = 0.05
 # A planned column has few levels: at most this many times the root of the number of rows.
-FAMILIES_FOR_ONE_ROW = 2
+GROUPS_FOR_ONE_ROW = 2
 # With more levelled columns than this, a table is no sweep of one of them.
 MOST_SWEPT = 12
 # Any large odd number. Its powers mix a row's levels into one key.
@@ -38,8 +38,8 @@ BLANK = -0.7390851332151607
 
 
 @dataclass(frozen=True, eq=False)
-class Families(State):
-    """Rows that agree in these columns are a family. ``keys`` are the families that were seen."""
+class Grouping(State):
+    """Rows that agree in these columns are a group. ``keys`` are the groups that were seen."""
 
     columns: Indices
     keys: Indices
@@ -49,7 +49,7 @@ class Families(State):
         return len(self.keys)
 
     def labels(self, codes: Indices) -> Indices:
-        """The number of each row's family, or -1 for a new one."""
+        """The number of each row's group, or -1 for a new one."""
         keys = _keys(codes[:, self.columns])
         places = self.keys.searchsorted(keys).clip(max=len(self) - 1)
         return np.where(self.keys[places] == keys, places, -1)
@@ -61,31 +61,28 @@ class Design(State):
 
     n_rows: int
     levels: list[Floats]
-    families: list[Families]
+    groupings: list[Grouping] = field(metadata={"saved_as": "families"})
     # The settings of all inputs, if the rows are mostly replicates of them.
-    replicates: Families | None
-    # In their columns, the clusters stand in for the levels.
+    replicates: Grouping | None
+    # Only in a Surrogate of format 2. In their columns, they stand in for the levels.
     clusters: Clusters | None = None
 
     @classmethod
-    def of(cls, values: Floats, finds_families: bool = True, finds_clusters: bool = False) -> Self:
-        """The search for clusters takes some hundredths of a second."""
+    def of(cls, values: Floats, finds_groups: bool = True) -> Self:
         n_rows = len(values)
         design = cls(n_rows, [_levels(column) for column in values.T], [], None)
-        if finds_clusters:
-            n_distinct = np.array([len(np.unique(column)) for column in values.T])
-            measured = np.flatnonzero(n_distinct > MOST_DISTINCT * n_rows).tolist()
-            design = replace(design, clusters=find_clusters(values, measured))
-        if not finds_families or not design.n_levels.any():
+        if not finds_groups or not design.n_levels.any():
             return design
-        codes, is_complete = design.codes(values, are_own=True), bool(design.n_levels.all())
-        settings = _families(codes, list(range(codes.shape[1]))) if is_complete else None
+        codes, is_complete = design.codes(values), bool(design.n_levels.all())
+        settings = _grouping(codes, list(range(codes.shape[1]))) if is_complete else None
         if settings is not None and len(settings) > MOST_DISTINCT * n_rows:
             settings = None
-        found = _distinct_families(codes, np.flatnonzero(design.n_levels > 1).tolist(), is_complete)
+        found = _distinct_groupings(
+            codes, np.flatnonzero(design.n_levels > 1).tolist(), is_complete
+        )
         most = min(n_rows // 2, n_rows if settings is None else len(settings) - 1)
-        families = [own for own in found if len(own) <= most]
-        return replace(design, families=families, replicates=settings)
+        groupings = [grouping for grouping in found if len(grouping) <= most]
+        return replace(design, groupings=groupings, replicates=settings)
 
     @cached_property
     def n_levels(self) -> Indices:
@@ -96,10 +93,14 @@ class Design(State):
         return counts
 
     @property
-    def planned_families(self) -> list[Families]:
+    def planned_groupings(self) -> list[Grouping]:
         """Those that are not merely rows whose values were rounded to the same number."""
-        most = FAMILIES_FOR_ONE_ROW * np.sqrt(self.n_rows)
-        return [own for own in self.families if len(own.columns) > 1 or len(own) <= most]
+        most = GROUPS_FOR_ONE_ROW * np.sqrt(self.n_rows)
+        return [
+            grouping
+            for grouping in self.groupings
+            if len(grouping.columns) > 1 or len(grouping) <= most
+        ]
 
     @cached_property
     def constant_columns(self) -> list[int]:
@@ -113,7 +114,7 @@ class Design(State):
             if (self.levels[i].searchsorted(without_blanks(values[:, i])) != 1).any()
         ]
 
-    def codes(self, values: Floats, are_own: bool = False) -> Indices:
+    def codes(self, values: Floats) -> Indices:
         """The number of each cell's level, or -1 where it is on none."""
         codes = np.full(values.shape, -1, dtype=np.intp)
         for i, ends in enumerate(self.levels):
@@ -121,7 +122,7 @@ class Design(State):
                 places = ends.searchsorted(values[:, i])
                 codes[:, i] = np.where(places % 2, places // 2, -1)
         if self.clusters is not None:
-            codes[:, self.clusters.columns] = self.clusters.labels(values, are_own)[:, None]
+            codes[:, self.clusters.columns] = self.clusters.labels(values)[:, None]
         return codes
 
     def settings(self, values: Floats) -> Indices:
@@ -129,7 +130,7 @@ class Design(State):
         continuous = np.flatnonzero(self.n_levels == 0).tolist()
         if continuous and np.diff(np.sort(values[:, continuous[0]])).all():
             return np.arange(len(values))
-        codes = self.codes(values, are_own=True)
+        codes = self.codes(values)
         for i in continuous:
             codes[:, i] = pd.factorize(values[:, i])[0]
         return pd.factorize(_keys(codes))[0]
@@ -170,7 +171,7 @@ def rounding_of(values: Floats, span: float = 0.0) -> Floats:
     return ROUNDING * np.abs(values).clip(ROUNDING * span, span)
 
 
-def _distinct_families(codes: Indices, varied: list[int], is_complete: bool) -> list[Families]:
+def _distinct_groupings(codes: Indices, varied: list[int], is_complete: bool) -> list[Grouping]:
     """One column's levels, or those of all columns but the one that is swept."""
     candidates = [[i] for i in varied]
     if is_complete and 2 < len(varied) <= MOST_SWEPT:
@@ -182,12 +183,12 @@ def _distinct_families(codes: Indices, varied: list[int], is_complete: bool) -> 
     for columns in candidates:
         labels = pd.factorize(_keys(codes[:, columns]))[0]
         alike.setdefault(hash(labels.tobytes()), set()).update(columns)
-    return [_families(codes, sorted(columns)) for columns in alike.values()]
+    return [_grouping(codes, sorted(columns)) for columns in alike.values()]
 
 
-def _families(codes: Indices, columns: list[int]) -> Families:
+def _grouping(codes: Indices, columns: list[int]) -> Grouping:
     keys, counts = np.unique(_keys(codes[:, columns]), return_counts=True)
-    return Families(np.array(columns, dtype=np.intp), keys, int(np.sum(counts == 1)))
+    return Grouping(np.array(columns, dtype=np.intp), keys, int(np.sum(counts == 1)))
 
 
 def _keys(codes: Indices) -> Indices:

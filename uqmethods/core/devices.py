@@ -1,9 +1,36 @@
-"""Where a model fits and predicts, and how much memory is free there."""
+"""Where a model fits and predicts, on how many threads, and how much memory is free there."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 
 import psutil
+import scipy.linalg  # noqa: F401 (Its threads can be limited only once it is loaded.)
 import torch
+from threadpoolctl import ThreadpoolController
 
 CPU = torch.device("cpu")
+# Threads wait for each other after every operation, and on a busy machine each wait can last
+# milliseconds. They are worth that only for a step with this many multiplications.
+LEAST_SHARED_WORK = 2e9
+
+
+@contextmanager
+def threads_for(work: float) -> Iterator[None]:
+    """One thread, unless each step is large. The user's settings return afterwards."""
+    n_threads = torch.get_num_threads()
+    torch.set_num_threads(1 if work < LEAST_SHARED_WORK else n_threads)
+    try:
+        # NumPy's and SciPy's idle threads would spin, and starve those of PyTorch.
+        with _openblas().limit(limits=1):
+            yield
+    finally:
+        torch.set_num_threads(n_threads)
+
+
+@cache
+def _openblas() -> ThreadpoolController:
+    return ThreadpoolController().select(internal_api="openblas")
 
 
 def check_device(device: str | torch.device) -> torch.device:

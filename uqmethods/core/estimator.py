@@ -64,9 +64,6 @@ class Model(Regressor):
         """Copies that were fitted with the same parameters, as one predictor."""
         raise NotImplementedError
 
-    def check_duration(self, n_rows: int, n_fits: int = 1) -> None:
-        """Refuse fits that would take hours."""
-
     def _predictor(self) -> Predictor:
         return self.state_
 

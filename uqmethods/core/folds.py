@@ -14,26 +14,28 @@ LEAST_SETTINGS = 10
 
 
 def groups_or_settings(X: Floats, groups: ArrayLike | None) -> Indices:
-    """Number the units that a split keeps whole: the groups, or else rows with the same inputs."""
+    """Number what a split keeps whole: the groups, or else rows with the same inputs."""
     if groups is not None:
         return check_groups(groups, len(X))
-    settings = Design.of(X, finds_families=False).settings(X)
+    settings = Design.of(X, finds_groups=False).settings(X)
     return settings if settings.max() >= LEAST_SETTINGS - 1 else np.arange(len(X))
 
 
 def shuffled_folds(
-    n_folds: int, units: Indices, grouped: bool, rng: np.random.Generator
+    n_folds: int, group_ids: Indices, grouped: bool, rng: np.random.Generator
 ) -> Indices:
-    n_units = units.max() + 1
-    if n_folds > n_units:
-        unit = "group(s)" if grouped else "sample(s)"
-        raise ValueError(f"cv={n_folds} folds cannot be made from {n_units} {unit}. Lower cv.")
-    return (rng.permutation(n_units) % n_folds)[units]
+    n_groups = group_ids.max() + 1
+    if n_folds > n_groups:
+        kind = "group(s)" if grouped else "sample(s)"
+        raise ValueError(f"cv={n_folds} folds cannot be made from {n_groups} {kind}. Lower cv.")
+    return (rng.permutation(n_groups) % n_folds)[group_ids]
 
 
-def folds_of(splits: Iterable[tuple[Indices, Indices]], units: Indices, grouped: bool) -> Indices:
+def folds_of(
+    splits: Iterable[tuple[Indices, Indices]], group_ids: Indices, grouped: bool
+) -> Indices:
     """Read each row's fold from a splitter, and refuse splits that CV+ is not defined for."""
-    n_rows = len(units)
+    n_rows = len(group_ids)
     folds, times_tested = np.zeros(n_rows, dtype=np.intp), np.zeros(n_rows, dtype=np.intp)
     are_complements = True
     for fold, (training, test) in enumerate(splits):
@@ -47,7 +49,7 @@ def folds_of(splits: Iterable[tuple[Indices, Indices]], units: Indices, grouped:
             "trained on all the other rows. KFold, GroupKFold and LeaveOneOut do."
         )
     # A splitter knows nothing of replicates, so each follows the first of its setting.
-    whole = folds[np.unique(units, return_index=True)[1]][units]
+    whole = folds[np.unique(group_ids, return_index=True)[1]][group_ids]
     if grouped and (whole != folds).any():
         raise ValueError(
             "cv splits one of the groups over several folds. Use GroupKFold or an integer."

@@ -1,4 +1,4 @@
-"""No fit runs long in silence, or starts on what would take hours."""
+"""No fit runs long in silence."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 # Seconds before a bar appears unasked.
 PATIENCE = 3.0
-LONGEST_FIT = 3600.0
 
 _outer_bar: ContextVar[Any] = ContextVar("outer_bar", default=None)
 
@@ -48,8 +47,3 @@ def _is_watched() -> bool:
     """Whether a terminal or a notebook shows the error stream."""
     is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
     return is_notebook or (sys.stderr is not None and sys.stderr.isatty())
-
-
-def check_duration(seconds: float, work: str, advice: str) -> None:
-    if seconds > LONGEST_FIT:
-        raise ValueError(f"{work} would take about {seconds / 3600:,.1f} hours on a CPU. {advice}")

@@ -22,7 +22,12 @@ class State:
 
     def __getstate__(self) -> dict[str, Any]:
         """Only the declared fields are kept, and nothing that was cached."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {f.metadata.get("saved_as", f.name): getattr(self, f.name) for f in fields(self)}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        """A field that was renamed keeps its first name in files."""
+        names = {f.metadata.get("saved_as"): f.name for f in fields(self)}
+        vars(self).update({names.get(name, name): value for name, value in saved.items()})
 
 
 def stack(copies: Sequence[Part]) -> Part:

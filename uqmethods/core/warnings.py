@@ -14,7 +14,7 @@ import pandas as pd
 
 from uqmethods.core.arrays import Floats
 from uqmethods.core.design import numeric_view
-from uqmethods.core.suspects import INPUT_GAP, LEAST_GAP, gross_rows
+from uqmethods.core.outliers import INPUT_GAP, LEAST_GAP, gross_rows
 from uqmethods.core.words import listed, rows_named
 
 _is_inner = ContextVar("is_inner", default=False)

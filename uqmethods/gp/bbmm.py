@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,19 +21,15 @@ from uqmethods.gp.covariance import JITTER, Covariance
 from uqmethods.gp.estimator import GaussianProcess
 from uqmethods.gp.likelihood import Evidence
 from uqmethods.gp.posterior import Explainer, Posterior, Solution
-from uqmethods.gp.preconditioner import Pattern, by_rough_likelihood
-from uqmethods.gp.search import Report, Search
+from uqmethods.gp.preconditioner import Pattern, rough_likelihood
+from uqmethods.gp.search import Search
 
-# The first search factorises a sample of the rows: half of them, up to this many.
-FIRST_SEARCH_ROWS = 500
+# The first search factorises blocks of half the rows, up to this many.
+BLOCK_ROWS = 250
 # Pivots pay for themselves up to the first number. A large table repays more, up to the second.
 USUAL_RANK, MOST_RANK = 200, 1000
-# The search ends when a step gains less log likelihood than this for each row.
+# The likelihood is an estimate. The search ends when a step promises less than this for each row.
 LEAST_GAIN = 5e-4
-# The likelihood is an estimate, so a longer line search would only chase its errors.
-LINE_SEARCH_STEPS = 5
-# A whole search, on one core.
-SECONDS_FOR_1000_ROWS = 0.5
 # Bytes that the kernel matrix may take on a CPU, unless the user says otherwise.
 CPU_MEMORY = 1e9
 # The most by which a latent variance may be too large, as a share. It is never too small.
@@ -78,10 +75,7 @@ class ConjugateGradients:
             check_positive(self.memory, "memory", allow_zero=True)
         if self.rank is not None:
             check_count(self.rank, "preconditioner_rank")
-        return max(1, min(n_rows // 2, FIRST_SEARCH_ROWS))
-
-    def search_seconds(self, n_rows: int) -> float:
-        return SECONDS_FOR_1000_ROWS * (n_rows / 1000) ** 2
+        return max(1, min(n_rows // 2, BLOCK_ROWS))
 
     def _rank(self, n_rows: int) -> int:
         default = min(n_rows // 4, max(USUAL_RANK, n_rows // 20), MOST_RANK)
@@ -97,25 +91,17 @@ class ConjugateGradients:
         return y.new_tensor(rng.choice([-1.0, 1.0], (len(y), self.n_probes)))
 
     def refine(
-        self,
-        search: Search,
-        starts: list[Covariance],
-        y: Tensor,
-        rng: np.random.Generator,
-        report: Report,
+        self, search: Search, starts: list[Covariance], y: Tensor, rng: np.random.Generator
     ) -> Covariance:
         rank = self._rank(len(y))
-        start = search.reined(by_rough_likelihood(starts, y, rank)[0])
+        start = max(starts, key=lambda c: rough_likelihood(c, y, rank)) if starts[1:] else starts[0]
         # With probes and pattern held fixed, the estimate is a smooth function to maximise.
-        probes, pattern = self._probes(y, rng), Pattern.of(start, rank)
+        probes, pattern = self._probes(y, rng), Pattern.of(start := search.reined(start), rank)
 
         def evidence_of(covariance: Covariance, y: Tensor) -> Evidence:
             return self._system(covariance, pattern).evidence(y, probes)
 
-        _, best = search.maximise(
-            start, y, evidence_of, report, ftol=LEAST_GAIN, maxls=LINE_SEARCH_STEPS
-        )
-        return best
+        return search.climb(start, y, (None,), LEAST_GAIN * len(y), evidence_of).covariance
 
     def solve(self, covariance: Covariance, y: Tensor, rng: np.random.Generator) -> Solution:
         pattern = Pattern.of(covariance, self._rank(len(y)))
@@ -133,41 +119,43 @@ class ConjugateGradients:
 
     def explainer(self, posteriors: Sequence[Posterior]) -> Callable[[Tensor], Explainer]:
         (posterior,) = posteriors
-        return lambda X: self._explainer(posterior, X)
+        return lambda X: _IterativeVariances(self, posterior, X)
 
-    def _explainer(self, posterior: Posterior, X: Tensor) -> Explainer:
-        solution, covariance = posterior.solution, posterior.covariance(X.device)
+
+class _IterativeVariances:
+    """Solves for the columns k of the new rows, each until its own variance is settled."""
+
+    def __init__(self, solver: ConjugateGradients, posterior: Posterior, X: Tensor) -> None:
+        solution, self.covariance = posterior.solution, posterior.covariance(X.device)
         assert isinstance(solution, IterativeSolution)
         pattern = Pattern(*(to_tensor(p, X.device) for p in (solution.pivots, solution.neighbours)))
-        system = self._system(covariance, pattern)
-        tolerance = GRADIENT_TOLERANCE if X.requires_grad else VARIANCE_TOLERANCE
-        least_error = VARIANCE_TOLERANCE * JITTER * covariance.signal
+        self.system = solver._system(self.covariance, pattern)
+        self.tolerance = GRADIENT_TOLERANCE if X.requires_grad else VARIANCE_TOLERANCE
+        self.subspace = None
+        if X.shape[-2] >= ROWS_FOR_SUBSPACE:
+            if X.device not in solution.subspaces:
+                rank = min(math.ceil(SUBSPACE_SHARE * len(self.covariance)), MOST_RANK)
+                solution.subspaces[X.device] = self.system.subspace(rank)
+            self.subspace = solution.subspaces[X.device]
 
-        has_subspace = X.shape[-2] >= ROWS_FOR_SUBSPACE
-        if has_subspace and X.device not in solution.subspaces:
-            rank = min(math.ceil(SUBSPACE_SHARE * len(covariance)), MOST_RANK)
-            solution.subspaces[X.device] = system.subspace(rank)
+    def __call__(self, with_gradient: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
+        cross, start = with_gradient[0].detach(), None
+        if self.subspace is not None:
+            basis, products = self.subspace
+            coordinates = basis.T @ cross
+            start = basis @ coordinates, cross.addmm(products, coordinates, alpha=-1)
+        excess = partial(self._excess, cross, prior[0].detach())
+        solutions, residuals = self.system.solve(cross, excess, start)
+        # The last term is zero, and gives the product its gradient, 2 v' dk.
+        return solutions[None], cross + residuals + 2 * (with_gradient - cross)
 
-        def explain(with_gradient: Tensor) -> tuple[Tensor, Tensor]:
-            cross = with_gradient[0].detach()
-
-            # eq-bbmm-variance: for any v with residual r, v'(k + r) falls short of k' inverse(A) k
-            # by exactly r' inverse(A) r, which is at most the sum of r squared over the noise.
-            def excess(solutions: Tensor, residuals: Tensor) -> Tensor:
-                variance = covariance.signal - (solutions * (cross + residuals)).sum(dim=0)
-                error = (residuals.square() / covariance.diagonal[:, None]).sum(dim=0)
-                return (error / (tolerance * variance).clamp(min=least_error)).sqrt()
-
-            start = None
-            if has_subspace:
-                basis, products = solution.subspaces[X.device]
-                coordinates = basis.T @ cross
-                start = basis @ coordinates, cross.addmm(products, coordinates, alpha=-1)
-            solutions, residuals = system.solve(cross, excess, start)
-            # The last term is zero, and gives the product its gradient, 2 v' dk.
-            return solutions[None], cross + residuals + 2 * (with_gradient - cross)
-
-        return explain
+    def _excess(self, cross: Tensor, prior: Tensor, solutions: Tensor, residuals: Tensor) -> Tensor:
+        """eq-bbmm-variance: for any v with residual r, v'(k + r) falls short of k' inverse(A) k by
+        exactly r' inverse(A) r, which is at most the sum of r squared over the noise."""
+        variance = prior - (solutions * (cross + residuals)).sum(dim=0)
+        error = (residuals.square() / self.covariance.diagonal[:, None]).sum(dim=0)
+        least = VARIANCE_TOLERANCE * JITTER * self.covariance.signal
+        return (error / (self.tolerance * variance).clamp(min=least)).sqrt()
 
 
 class BBMMGP(GaussianProcess):
@@ -182,9 +170,9 @@ class BBMMGP(GaussianProcess):
     for each training row. Where the function is smooth beside its noise, it saves every iteration.
     It is only a first guess: a variance that it does not settle to 0.5% goes on to be solved for.
 
-    The search for hyperparameters starts from Cholesky factors of small sets of rows: at most 500,
+    The search for hyperparameters starts from Cholesky factors of small sets of rows: at most 250,
     and never more than half the table. It then holds its probes fixed, so that it climbs one smooth
-    function, and ends when a step gains less than about 0.0005 in log likelihood a row.
+    function, and ends when a step promises less than 0.0005 in log likelihood a row.
 
     Parameters
     ----------
@@ -224,7 +212,7 @@ class BBMMGP(GaussianProcess):
 
     def __init__(
         self,
-        kernel: str = "auto",
+        kernel: Any = "auto",
         *,
         ard: bool = True,
         length_scale: ArrayLike | None = None,

@@ -3,13 +3,14 @@
 import math
 import warnings
 from collections.abc import Callable
-from functools import cache, cached_property
-from types import ModuleType
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from uqmethods.gp.covariance import Covariance, work_blocks
+from uqmethods.gp.custom import gpytorch
 from uqmethods.gp.likelihood import Evidence, log_likelihood
 from uqmethods.gp.preconditioner import Pattern, Preconditioner, pivots_of
 
@@ -22,13 +23,8 @@ PROBE_TOLERANCE = 1e-3
 SAFETY_FACTOR, LOOSEST_TOLERANCE = 0.3, 1e-2
 
 
-@cache
-def _gpytorch() -> ModuleType:
-    """GPyTorch's linear algebra. It loads slowly, and warns of its own use of torch.jit."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*torch.jit.script")
-        import linear_operator.utils
-    return linear_operator.utils
+def _algebra() -> Any:
+    return gpytorch().linear_operator.utils
 
 
 class ConvergenceError(RuntimeError):
@@ -98,8 +94,8 @@ class System:
 
         with warnings.catch_warnings():
             # GPyTorch warns by the mean of its running residuals. We check the true ones.
-            warnings.simplefilter("ignore", _gpytorch().warnings.NumericalWarning)
-            return _gpytorch().linear_cg(
+            warnings.simplefilter("ignore", _algebra().warnings.NumericalWarning)
+            return _algebra().linear_cg(
                 multiply,
                 rhs,
                 n_tridiag=n_tridiag,
@@ -146,7 +142,7 @@ class System:
         solutions = self.preconditioner.root_transposed(solutions)
         a = solutions[:, -1]
         # The part of the log-determinant that P leaves out (eq-hutchinson), by eq-lanczos.
-        nodes, vectors = _gpytorch().lanczos.lanczos_tridiag_to_diag(tridiagonals)
+        nodes, vectors = _algebra().lanczos.lanczos_tridiag_to_diag(tridiagonals)
         rest = n * float((vectors[:, 0].square() * nodes.log()).sum(dim=1).mean())
         data_fit = float(a @ y)
         value = log_likelihood(data_fit, self.preconditioner.log_determinant + rest, n)
@@ -157,7 +153,8 @@ class System:
         right = torch.column_stack([a, -whitened, -solved])
         return Evidence(
             value,
-            data_fit,
+            a,
             lambda rows: left[rows] @ right[: rows.stop].T,
             (left * right).sum(dim=1),
+            lambda columns: self.preconditioner.root_transposed(self.preconditioner.root(columns)),
         )

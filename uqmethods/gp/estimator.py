@@ -1,9 +1,9 @@
 """The Gaussian process as an estimator. A subclass supplies the solver."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -19,15 +19,17 @@ from uqmethods.core.checks import (
     check_training_data,
     check_vectors,
 )
-from uqmethods.core.devices import check_device, free_bytes
+from uqmethods.core.devices import check_device, free_bytes, threads_for
 from uqmethods.core.encoding import Scaling
 from uqmethods.core.estimator import NormalModel
-from uqmethods.core.progress import check_duration, progress
+from uqmethods.core.progress import progress
 from uqmethods.core.seeds import Seed, make_generator
 from uqmethods.core.state import from_state
 from uqmethods.core.warnings import warn_of_gross_values
-from uqmethods.gp.covariance import Covariance
+from uqmethods.gp.covariance import Covariance, covariance_of
+from uqmethods.gp.custom import CustomKernel, built, described, scales_of
 from uqmethods.gp.kernels import KERNELS
+from uqmethods.gp.likelihood import factorise
 from uqmethods.gp.posterior import Posterior, Process, Processes, Solver
 from uqmethods.gp.search import Search
 
@@ -41,6 +43,8 @@ FIRST_KERNEL, OTHER_KERNELS = "matern52", ("rbf", "matern32", "matern12")
 # With no noise, the RBF kernel wins wherever the rows are too sparse to refute it, and is then far
 # too sure between them. That is so with few rows, or with an input that has at most these levels.
 FEW_LEVELS, NO_NOISE = 12, 1e-3
+# GPyTorch's distances lose digits, so its kernels need this share of noise.
+LEAST_CUSTOM_NOISE = 1e-8
 
 
 def informative_rows(X: Floats, y: Floats) -> Indices:
@@ -59,7 +63,7 @@ def informative_rows(X: Floats, y: Floats) -> Indices:
 class GaussianProcess(NormalModel):
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"row_noise_variance": True}
 
-    kernel: str
+    kernel: Any
     ard: bool
     length_scale: ArrayLike | None
     signal_variance: float | None
@@ -68,21 +72,38 @@ class GaussianProcess(NormalModel):
     verbose: bool
 
     state_: Process
-    kernel_: str = from_state("best.kernel")
     variance_scale_: float = from_state("variance_scale")
     n_rows_: int = from_state("best.row_noise.size")
 
     @property
-    def kernels_(self) -> list[str]:
-        return [posterior.kernel for posterior in self.state_.posteriors]
+    def kernel_(self) -> Any:
+        return self._kernel_and_signal(self.state_.best)[0]
+
+    @property
+    def kernels_(self) -> list[Any]:
+        return [self._kernel_and_signal(posterior)[0] for posterior in self.state_.posteriors]
 
     @property
     def length_scale_(self) -> Floats:
+        if not isinstance(self.state_.best.kernel, str):
+            raise AttributeError("The length scales of a GPyTorch kernel are in kernel_.")
         return self.state_.best.lengths * self.state_.x_scaling.unit
 
     @property
     def signal_variance_(self) -> float:
-        return self.state_.best.signal * float(self.state_.y_scaling.unit) ** 2
+        return self._kernel_and_signal(self.state_.best)[1]
+
+    def _kernel_and_signal(self, posterior: Posterior) -> tuple[Any, float]:
+        kernel, signal = posterior.kernel, posterior.signal * float(self.state_.y_scaling.unit) ** 2
+        return (
+            (kernel, signal) if isinstance(kernel, str) else kernel.rescaled(signal / kernel.unit)
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"kernel": described(self.kernel)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"kernel": built(state.get("kernel", "auto"))})
 
     @property
     def noise_variance_(self) -> float:
@@ -121,95 +142,75 @@ class GaussianProcess(NormalModel):
         if self.noise_variance is None:
             kept = informative_rows(X, y)
             X, y, row_noise = X[kept], y[kept], row_noise[kept]
-        self.check_duration(len(y))
-        rng = make_generator(self.random_state)
-        checked.state_ = self._process(X, y, row_noise, rng)
-        if 3 <= len(y) < ROWS_PER_LENGTH * self._n_lengths(X):
-            scale = checked._held_out_variance_scale(X, y, row_noise, rng)
-            checked.state_ = replace(checked.state_, variance_scale=scale)
-        return self._adopt(checked.state_, checked)
-
-    def check_duration(self, n_rows: int, n_fits: int = 1) -> None:
-        device, solver = check_device(self.device), self._solver()
-        solver.check_size(n_rows, device)
-        given = self.length_scale, self.signal_variance, self.noise_variance
-        if device.type == "cpu" and any(value is None for value in given):
-            fits = "A fit" if n_fits == 1 else f"{n_fits} fits"
-            check_duration(
-                n_fits * solver.search_seconds(n_rows),
-                f"{fits} of {type(self).__name__} to {n_rows:,} rows",
-                "Use Surrogate, or device='cuda', or fix the hyperparameters at those of a sample.",
-            )
-
-    def _n_lengths(self, X: Floats) -> int:
-        """How many length scales are to be learned."""
-        if self.length_scale is not None:
-            return 0
-        return X.shape[1] if self.ard else 1
-
-    def _process(
-        self, X: Floats, y: Floats, row_noise: Floats, rng: np.random.Generator
-    ) -> Process:
-        device, solver = check_device(self.device), self._solver()
-        n_first = solver.check_size(len(y), device)
-        y_scaling = Scaling.of(y)
-        x_scaling, covariance = self._fixed_covariance(X, row_noise, y_scaling, device)
+        device, rng = check_device(self.device), make_generator(self.random_state)
+        block_rows = self._solver().check_size(len(y), device)
+        x_scaling, y_scaling, covariance = self._fixed_covariance(X, y, row_noise, device)
         targets = torch.tensor(y_scaling.apply(y), device=device)
-        search = Search(
-            n_lengths=self._n_lengths(X),
-            free_signal=self.signal_variance is None,
-            free_noise=self.noise_variance is None,
-            least_noise_ratio=solver.least_noise_ratio,
-            other_kernels=OTHER_KERNELS if self.kernel == "auto" else (),
-        )
-        found = [covariance]
-        if search:
-            sample = np.sort(rng.permutation(len(y))[:n_first])
+        sample = np.sort(rng.permutation(len(y))[:block_rows])
+        if len(sample) < len(y):
             sample = sample[informative_rows(X[sample], y[sample])]
-            with progress(self.verbose, "step") as report_step:
-                starts = search.explore(covariance, targets, sample, report_step)
-                found = [solver.refine(search, starts, targets, rng, report_step)]
-                if self.kernel == "auto" and self._is_rash(found[0], X):
-                    rougher = [start for start in starts if start.kernel == FIRST_KERNEL]
-                    found.append(solver.refine(search, rougher, targets, rng, report_step))
-        posteriors = [Posterior.of(own, solver.solve(own, targets, rng)) for own in found]
-        return Process(x_scaling, y_scaling, posteriors, variance_scale=1.0)
+        with progress(self.verbose, "step") as report_step, threads_for(len(y) ** 3):
+            search = self._search(covariance, report_step)
+            posteriors, scale = self._learn(
+                search, covariance, targets, to_tensor(sample, device), rng
+            )
+        return self._adopt(Process(x_scaling, y_scaling, posteriors, scale), checked)
 
-    def _is_rash(self, best: Covariance, X: Floats) -> bool:
-        """Whether the best kernel should not be trusted alone."""
-        if best.kernel != "rbf" or best.noise > NO_NOISE:
-            return False
-        is_on_a_grid = any(1 < len(np.unique(column)) <= FEW_LEVELS for column in X.T)
-        return is_on_a_grid or len(X) < ROWS_PER_LENGTH * self._n_lengths(X)
-
-    def _held_out_variance_scale(
-        self, X: Floats, y: Floats, row_noise: Floats, rng: np.random.Generator
-    ) -> float:
-        """The squared error of fits that repeat the search, over the variance that we claim."""
-        searching = clone(self).set_params(kernel=self.kernel_)
-        claiming = clone(searching).set_params(
-            length_scale=self.length_scale_,
-            signal_variance=self.signal_variance_,
-            noise_variance=self.noise_variance_,
+    def _search(self, covariance: Covariance, report_step: Callable[[], object]) -> Search:
+        kernel, solver, free_signal = (
+            covariance.kernel,
+            self._solver(),
+            self.signal_variance is None,
         )
-        folds, error, claimed = rng.permutation(len(y)) % N_FOLDS, 0.0, 0.0
-        for held in (folds == fold for fold in np.unique(folds)):
-            for model in (searching, claiming):
-                own_rng = make_generator(model.random_state)
-                model.state_ = model._process(X[~held], y[~held], row_noise[~held], own_rng)
-            new = to_tensor(X[held], check_device(self.device))
-            error += np.sum((y[held] - to_array(searching._predictor().point(new))) ** 2)
-            claimed += float(claiming._predictor().moments(new).sd.square().sum())
-        # A variance that is estimated from n errors gives Student's distribution, which is wider.
-        return float(max(1.0, error / claimed) * len(y) / (len(y) - 2))
+        n_shape, least_noise = len(covariance.shape), solver.least_noise_ratio
+        if isinstance(kernel, str):
+            n_shape = 0 if self.length_scale is not None else n_shape if self.ard else 1
+        else:
+            scales = (getattr(owner, f"raw_{name}") for owner, name in scales_of(kernel.module))
+            free_signal = free_signal and all(scale.requires_grad for scale in scales)
+            least_noise = max(least_noise, LEAST_CUSTOM_NOISE)
+        return Search(n_shape, free_signal, self.noise_variance is None, least_noise, report_step)
+
+    def _learn(
+        self, search: Search, fixed: Covariance, y: Tensor, sample: Tensor, rng: np.random.Generator
+    ) -> tuple[list[Posterior], float]:
+        """The posteriors, and the factor on their variances."""
+        solver, others = self._solver(), OTHER_KERNELS if self.kernel == "auto" else ()
+        found, has_few_rows = [fixed], len(y) < ROWS_PER_LENGTH * search.n_shape
+        if search.n_shape or search.free_signal or search.free_noise or others:
+            starts, guess = search.explore(search.guesses(fixed), y, others, sample)
+            best = solver.refine(search, starts, y, rng)
+            found = [best]
+            if others and best.kernel == "rbf" and best.noise <= NO_NOISE:
+                is_grid = any(1 < len(column.unique()) <= FEW_LEVELS for column in fixed.X.T)
+                found += (
+                    [solver.refine(search, starts[:1], y, rng)] if is_grid or has_few_rows else []
+                )
+        posteriors = [Posterior.of(c, solver.solve(c, y, rng)) for c in found]
+        if not has_few_rows or len(y) < 3:
+            return posteriors, 1.0
+        # From halfway, a fold stays on this hill, and yet has to find its own top.
+        guess = search.unpack((search.pack(search.reined(best)) + search.pack(guess)) / 2, best)
+        return posteriors, _held_out_variance_scale(search, guess, best, y, rng)
 
     def _fixed_covariance(
-        self, X: Floats, row_noise: Floats, y_scaling: Scaling, device: torch.device
-    ) -> tuple[Scaling, Covariance]:
+        self, X: Floats, y: Floats, row_noise: Floats, device: torch.device
+    ) -> tuple[Scaling, Scaling, Covariance]:
         """The user's hyperparameters in standard units, with ones for those that are free."""
-        kernel = check_choice(self.kernel, "kernel", ("auto", *KERNELS))
-        x_scaling, unit_squared = Scaling.of(X), float(y_scaling.unit) ** 2
-        lengths, signal, noise = np.ones(X.shape[1]), 1.0, 1.0
+        x_scaling, y_scaling, lengths = Scaling.of(X), Scaling.of(y), np.ones(X.shape[1])
+        kernel, unit_squared, signal, noise = self.kernel, float(y_scaling.unit) ** 2, 1.0, 1.0
+        if self.signal_variance is not None:
+            signal = check_positive(self.signal_variance, "signal_variance") / unit_squared
+        if self.noise_variance is not None:
+            noise = check_positive(self.noise_variance, "noise_variance", allow_zero=True)
+            noise /= unit_squared
+        if not isinstance(kernel, str):
+            if self.length_scale is not None:
+                raise ValueError("length_scale is for a named kernel. Set a GPyTorch kernel's own.")
+            kernel, x_scaling = CustomKernel.of(kernel, X), Scaling(0 * lengths, lengths)
+            signal = kernel.unit * (self.signal_variance or 1) / unit_squared
+        elif check_choice(kernel, "kernel", ("auto", *KERNELS)) == "auto":
+            kernel = FIRST_KERNEL
         if self.length_scale is not None:
             given = [
                 check_positive(v, "length_scale") for v in np.ravel(self.length_scale).tolist()
@@ -220,22 +221,14 @@ class GaussianProcess(NormalModel):
                 )
             # A length that is given also applies to an input that was constant.
             spread = np.where(x_scaling.spread > 0, x_scaling.spread, given)
-            x_scaling = replace(x_scaling, spread=spread)
-            lengths = np.array(given) / spread
-        if self.signal_variance is not None:
-            signal = check_positive(self.signal_variance, "signal_variance") / unit_squared
-        if self.noise_variance is not None:
-            noise = (
-                check_positive(self.noise_variance, "noise_variance", allow_zero=True)
-                / unit_squared
-            )
-        return x_scaling, Covariance(
-            FIRST_KERNEL if kernel == "auto" else kernel,
-            torch.tensor(x_scaling.apply(X), device=device),
-            torch.tensor(row_noise / unit_squared, device=device),
-            lengths,
-            signal,
-            noise,
+            x_scaling, lengths = replace(x_scaling, spread=spread), np.array(given) / spread
+        inputs, row_noises = (
+            torch.tensor(a, device=device) for a in (x_scaling.apply(X), row_noise / unit_squared)
+        )
+        return (
+            x_scaling,
+            y_scaling,
+            covariance_of(kernel, inputs, row_noises, lengths, signal, noise),
         )
 
     def sample(self, X: Table | Tensor, n_samples: int = 1, *, random_state: Seed = None) -> Floats:
@@ -260,3 +253,21 @@ class GaussianProcess(NormalModel):
         centre, chosen = means.mean(axis=0), rng.integers(len(means), size=(1, 1, n_samples))
         offsets = np.take_along_axis(means - centre + deviations, chosen, axis=0)[0]
         return state.y_scaling.invert(centre + math.sqrt(state.variance_scale) * offsets)
+
+
+def _held_out_variance_scale(
+    search: Search, guess: Covariance, best: Covariance, y: Tensor, rng: np.random.Generator
+) -> float:
+    """The squared error of fits that repeat the search, over the variance that ``best`` claims."""
+    folds, error, claimed = to_tensor(rng.permutation(len(y)) % N_FOLDS, y.device), 0.0, 0.0
+    for held in (folds == fold for fold in folds.unique()):
+        seen, centre = torch.nonzero(~held)[:, 0], y[~held].mean()
+        refit = search.climb(guess.rows(seen), y[seen] - centre).covariance
+        weights = factorise(refit, y[seen] - centre)[1]
+        mean = centre + refit.between(refit.scaled(best.X[held]), refit.points) @ weights
+        error += float((y[held] - mean).square().sum())
+        # With the held-out rows last, their block of the factor is that of their covariance.
+        factor = factorise(best.rows(held.argsort()), y)[0]
+        claimed += float(factor[len(seen) :, len(seen) :].square().sum())
+    # A variance that is estimated from n errors gives Student's distribution, which is wider.
+    return max(1.0, error / claimed) * len(y) / (len(y) - 2)

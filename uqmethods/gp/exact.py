@@ -14,23 +14,16 @@ from uqmethods.core.devices import free_bytes
 from uqmethods.core.seeds import Seed
 from uqmethods.gp.covariance import JITTER, Covariance
 from uqmethods.gp.estimator import GaussianProcess
-from uqmethods.gp.likelihood import cholesky_evidence, factorise
+from uqmethods.gp.likelihood import factorise
 from uqmethods.gp.posterior import Explainer, Posterior, Solution, padded
-from uqmethods.gp.preconditioner import by_rough_likelihood
-from uqmethods.gp.search import Report, Search
+from uqmethods.gp.search import Search
 
 # A, its factor, its inverse, and LAPACK's working copy.
 MATRICES_IN_MEMORY = 4
-# Up to about this size a step of the search costs no more than Python's own work.
-FIRST_SEARCH_ROWS = 250
-# Beyond this size it pays to measure the likelihood's curvature, in order to save steps.
-LARGE_ROWS = 500
-# Beyond this size, only the starts that look best are worth a factorisation each.
-SCREENED_ROWS, N_FINALISTS = 2000, 2
-# A whole search, on one core.
-SECONDS_FOR_1000_ROWS = 1.6
-# SciPy's defaults, but with a gradient that is per row: a looser stop falls short of the top.
-TOLERANCES: dict[str, Any] = {"ftol": 2e-9, "gtol": 1e-6}
+# A table beyond the first number of rows is searched in blocks of the second, to begin with.
+WHOLE_ROWS, BLOCK_ROWS = 320, 128
+# The search ends when a step promises less log likelihood than this.
+LEAST_GAIN = 2e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,25 +49,13 @@ class Cholesky:
                 f"{free / 1e9:,.1f} GB are free. Use Surrogate, or BBMMGP, whose memory is "
                 "linear in the rows."
             )
-        return FIRST_SEARCH_ROWS
-
-    def search_seconds(self, n_rows: int) -> float:
-        return SECONDS_FOR_1000_ROWS * (n_rows / 1000) ** 3
+        return n_rows if n_rows <= WHOLE_ROWS else BLOCK_ROWS
 
     def refine(
-        self,
-        search: Search,
-        starts: list[Covariance],
-        y: Tensor,
-        rng: np.random.Generator,
-        report: Report,
+        self, search: Search, starts: list[Covariance], y: Tensor, rng: np.random.Generator
     ) -> Covariance:
-        if len(y) > SCREENED_ROWS:
-            starts = by_rough_likelihood(starts, y)[:N_FINALISTS]
-        start = search.reined(max(starts, key=lambda start: factorise(start, y)[2]))
-        if len(y) > LARGE_ROWS:
-            return search.maximise_large(start, y, report)
-        return search.maximise(start, y, cholesky_evidence, report, **TOLERANCES)[1]
+        start = max(starts, key=lambda start: factorise(start, y)[2]) if starts[1:] else starts[0]
+        return search.climb(search.reined(start), y, least_gain=LEAST_GAIN).covariance
 
     def solve(self, covariance: Covariance, y: Tensor, rng: np.random.Generator) -> Solution:
         factor, weights, likelihood = factorise(covariance, y)
@@ -92,7 +73,7 @@ class Cholesky:
         def prepare(X: Tensor) -> Explainer:
             factors = to_tensor(transposed, X.device).mT
 
-            def explain(cross: Tensor) -> tuple[Tensor, Tensor]:
+            def explain(cross: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
                 # k' inverse(A) k is the squared length of inverse(L) k.
                 whitened = torch.linalg.solve_triangular(factors, cross, upper=False)
                 return whitened, whitened
@@ -105,14 +86,12 @@ class Cholesky:
 class ExactGP(GaussianProcess):
     """Gaussian process regression, solved exactly in float64. Time grows as n cubed.
 
-    On a CPU, a search that would take over an hour, as from 13,000 rows, is refused.
-
     The prior mean is the mean of y. Hyperparameters that are ``None`` are chosen by marginal
     likelihood. All are given, and reported, in the units of the data.
 
-    The likelihood can have several peaks, so the search begins on a sample of up to 250 rows,
-    from three length scales. Above 600 rows it improves the results on small sets of close rows.
-    It then refines the best on all rows.
+    The likelihood can have several peaks, so the search begins from several length scales. Above
+    320 rows it does so on a sample and on small sets of close rows, and then climbs from the best
+    on all rows. Only a table whose matrices do not fit in memory is refused.
 
     If the noise is learned, an input that is repeated with one and the same target counts once,
     since the likelihood would read the copies as proof that there is no noise. They stay if they
@@ -127,6 +106,10 @@ class ExactGP(GaussianProcess):
         ``"matern12"``, ``"matern32"``, ``"matern52"`` or ``"rbf"``, from rough to smooth.
         ``"auto"`` takes the one with the best likelihood. If that is the RBF, with no noise, on a
         grid or on few rows, the data cannot refute it: it is then mixed equally with Matérn 5/2.
+
+        Or any GPyTorch kernel, which sees X in its own units. A copy is learned from its present
+        values, within its constraints; its priors are not used. A parameter that does not require
+        a gradient stays fixed. A kernel with no scale of its own gets a ``signal_variance``.
     ard
         Learn one length scale for each input. ``False`` learns one for all standardised inputs.
     length_scale
@@ -145,7 +128,9 @@ class ExactGP(GaussianProcess):
     Attributes
     ----------
     kernel_, length_scale_, signal_variance_, noise_variance_
-        The hyperparameters of the kernel with the best likelihood.
+        The hyperparameters of the kernel with the best likelihood. For a GPyTorch kernel,
+        ``kernel_`` is the learned copy and holds the length scales. The covariance of f is that
+        kernel times ``signal_variance_``, which is 1 if it has a scale of its own.
     kernels_
         The kernels in the mixture, of which ``kernel_`` is the first.
     log_marginal_likelihood_
@@ -158,7 +143,7 @@ class ExactGP(GaussianProcess):
 
     def __init__(
         self,
-        kernel: str = "auto",
+        kernel: Any = "auto",
         *,
         ard: bool = True,
         length_scale: ArrayLike | None = None,

@@ -1,6 +1,7 @@
 """Kernels: the correlation of f at two inputs that lie r length scales apart.
 
-Each also gives its steepness, -k'(r) / r, which the gradient of the likelihood needs.
+Each also gives its derivative in -r² / 2, that is -k'(r) / r, which the gradient of
+the likelihood needs.
 """
 
 import math
@@ -16,7 +17,7 @@ LARGEST_EXPONENT = 100.0
 class Kernel(Protocol):
     def correlation(self, r: Tensor) -> Tensor: ...
 
-    def steepness(self, r: Tensor) -> Tensor: ...
+    def derivative(self, r: Tensor) -> Tensor: ...
 
 
 class RBF:
@@ -25,7 +26,7 @@ class RBF:
     def correlation(self, r: Tensor) -> Tensor:
         return _decay(r.square().div_(2))
 
-    def steepness(self, r: Tensor) -> Tensor:
+    def derivative(self, r: Tensor) -> Tensor:
         return self.correlation(r)
 
 
@@ -36,7 +37,7 @@ class Matern52:
         s = math.sqrt(5) * r
         return (1 + s).addcmul_(s, s, value=1 / 3).mul_(_decay(s))
 
-    def steepness(self, r: Tensor) -> Tensor:
+    def derivative(self, r: Tensor) -> Tensor:
         s = math.sqrt(5) * r
         return (1 + s).mul_(5 / 3).mul_(_decay(s))
 
@@ -48,7 +49,7 @@ class Matern32:
         s = math.sqrt(3) * r
         return (1 + s).mul_(_decay(s))
 
-    def steepness(self, r: Tensor) -> Tensor:
+    def derivative(self, r: Tensor) -> Tensor:
         return 3 * _decay(math.sqrt(3) * r)
 
 
@@ -58,7 +59,7 @@ class Matern12:
     def correlation(self, r: Tensor) -> Tensor:
         return _decay(r)
 
-    def steepness(self, r: Tensor) -> Tensor:
+    def derivative(self, r: Tensor) -> Tensor:
         return torch.where(r > 0, _decay(r) / r, 0)
 
 

@@ -5,13 +5,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from torch import Tensor
 
 from uqmethods.gp.covariance import Covariance
-
-# From this size, SciPy's LAPACK is quicker than PyTorch's on one thread, and it works in place.
-SCIPY_ROWS = 500
 
 
 class Evidence(NamedTuple):
@@ -21,9 +18,11 @@ class Evidence(NamedTuple):
     """
 
     value: float
-    data_fit: float
+    solution: Tensor
     weights: Callable[[slice], Tensor]
     weight_diagonal: Tensor
+    # Multiplies columns by inverse(A), at least roughly.
+    solve: Callable[[Tensor], Tensor]
 
 
 def log_likelihood(data_fit: Any, log_determinant: Any, n: Any) -> Any:
@@ -32,8 +31,8 @@ def log_likelihood(data_fit: Any, log_determinant: Any, n: Any) -> Any:
 
 
 def _is_for_scipy(matrix: Tensor) -> bool:
-    is_large = matrix.ndim == 2 and len(matrix) >= SCIPY_ROWS
-    return is_large and matrix.is_cpu and torch.get_num_threads() == 1
+    """On one thread its LAPACK takes a third less time than PyTorch's, and works in place."""
+    return matrix.ndim == 2 and matrix.is_cpu and torch.get_num_threads() == 1
 
 
 def _cholesky(lower: Tensor) -> Tensor:
@@ -59,14 +58,6 @@ def _solve(factor: Tensor, y: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(factor.mT, half, upper=True)[..., 0]  # L' \ (L \ y)
 
 
-def _weights(factor: Tensor, a: Tensor) -> Tensor:
-    """W = a a' - inverse(A) of eq-gp-gradient. It may overwrite the factor."""
-    inverse = _inverse(factor)
-    if inverse.ndim == 2:
-        return inverse.addr_(a, a, beta=-1)
-    return inverse.baddbmm_(a[:, :, None], a[:, None], beta=-1)
-
-
 def factorise(covariance: Covariance, y: Tensor) -> tuple[Tensor, Tensor, float]:
     """The factor of A, inverse(A) y and the likelihood: Rasmussen and Williams' algorithm 2.1."""
     factor = _cholesky(covariance.lower_triangle())
@@ -76,10 +67,17 @@ def factorise(covariance: Covariance, y: Tensor) -> tuple[Tensor, Tensor, float]
 
 def cholesky_evidence(covariance: Covariance, y: Tensor) -> Evidence:
     factor, a, value = factorise(covariance, y)
-    weights = _weights(factor, a)
-    return Evidence(
-        value, float(a @ y), lambda rows: weights[rows, : rows.stop], weights.diagonal()
-    )
+    inverse = _inverse(factor)
+
+    def weights(rows: slice) -> Tensor:
+        return inverse[rows, : rows.stop].addr(a[rows], a[: rows.stop], beta=-1)
+
+    def solve(columns: Tensor) -> Tensor:
+        if not _is_for_scipy(inverse):
+            return inverse @ columns
+        return torch.from_numpy(blas.dsymm(1, inverse.numpy().T, columns.numpy()))
+
+    return Evidence(value, a, weights, a.square() - inverse.diagonal(), solve)
 
 
 class ScaleFreeLikelihood(torch.autograd.Function):
@@ -99,7 +97,9 @@ class ScaleFreeLikelihood(torch.autograd.Function):
         a = _solve(factor, y)
         signal = ((a * y).sum(dim=1) / n).clamp(min=1e-100)  # A constant target has none.
         log_determinant = 2 * (present * diagonal.log()).sum(dim=1) + n * signal.log()
-        ctx.save_for_backward(_weights(factor, a / signal[:, None].sqrt()), a / signal[:, None])
+        scaled = a / signal[:, None].sqrt()
+        weights = _inverse(factor).baddbmm_(scaled[:, :, None], scaled[:, None], beta=-1)
+        ctx.save_for_backward(weights, a / signal[:, None])
         return log_likelihood(n, log_determinant, n).masked_fill_(failed > 0, -torch.inf)
 
     @staticmethod

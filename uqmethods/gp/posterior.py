@@ -13,12 +13,21 @@ from uqmethods.core.arrays import BLOCK_SIZE, Floats, like, row_blocks, to_array
 from uqmethods.core.encoding import Scaling
 from uqmethods.core.predictions import Moments, Predictor
 from uqmethods.core.state import State, same_shape, stack
-from uqmethods.gp.covariance import JITTER, Covariance, work_blocks
-from uqmethods.gp.kernels import KERNELS, distance
-from uqmethods.gp.search import Report, Search
+from uqmethods.gp.covariance import (
+    JITTER,
+    Covariance,
+    correlation,
+    covariance_of,
+    variance,
+    work_blocks,
+)
+from uqmethods.gp.custom import CustomKernel
+from uqmethods.gp.kernels import KERNELS
+from uqmethods.gp.search import Search
 
-# From covariances k, of shape (posteriors, n, m), to u and v with u'v = k' inverse(A) k.
-Explainer: TypeAlias = Callable[[Tensor], tuple[Tensor, Tensor]]
+# From covariances k, of shape (posteriors, n, m), and the prior variances, to u and v with
+# u'v = k' inverse(A) k.
+Explainer: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 # Predicting fewer rows at a time would let memory traffic outweigh the arithmetic.
 LEAST_ROWS = 256
 
@@ -35,7 +44,7 @@ class Solution(State):
 class Posterior(State):
     """One kernel with its hyperparameters, conditioned on the standardised rows."""
 
-    kernel: str
+    kernel: str | CustomKernel
     inputs: Floats
     row_noise: Floats
     lengths: Floats
@@ -51,20 +60,22 @@ class Posterior(State):
     def is_consistent(self) -> bool:
         has_a_weight_for_each_row = same_shape(self.row_noise, self.solution.weights)
         shape = len(self.row_noise), len(self.lengths)
-        return has_a_weight_for_each_row and self.inputs.shape == shape and self.kernel in KERNELS
+        is_known = not isinstance(self.kernel, str) or self.kernel in KERNELS
+        return has_a_weight_for_each_row and self.inputs.shape == shape and is_known
 
     def covariance(self, device: torch.device) -> Covariance:
         inputs, row_noise = to_tensor(self.inputs, device), to_tensor(self.row_noise, device)
-        return Covariance(self.kernel, inputs, row_noise, self.lengths, self.signal, self.noise)
+        return covariance_of(self.kernel, inputs, row_noise, self.lengths, self.signal, self.noise)
 
     def joint(self, X: Tensor, solver: "Solver") -> tuple[Tensor, Tensor]:
         """The mean of f at X, and its whole covariance (eq-gp-posterior)."""
         prior = self.covariance(X.device)
         points = prior.scaled(X)
         cross = prior.between(prior.points, points)
-        (u,), (v,) = solver.explainer([self])(X)(cross[None])
+        whole = prior.between(points, points)
+        (u,), (v,) = solver.explainer([self])(X)(cross[None], whole.diagonal()[None])
         mean = to_tensor(self.solution.weights, X.device) @ cross
-        return mean, prior.between(points, points) - u.T @ v
+        return mean, whole - u.T @ v
 
     @property
     def new_noise(self) -> float:
@@ -95,10 +106,7 @@ class Solver(Protocol):
     most_rows_in_batch: int
 
     def check_size(self, n_rows: int, device: torch.device) -> int:
-        """Refuse what cannot be done, and return how many rows the first search may use."""
-
-    def search_seconds(self, n_rows: int) -> float:
-        """Roughly how long a CPU takes to search these rows."""
+        """Refuse what cannot be done, and return how many rows a block of the first search has."""
 
     def refine(
         self,
@@ -106,7 +114,6 @@ class Solver(Protocol):
         starts: list[Covariance],
         y: Tensor,
         rng: np.random.Generator,
-        report: Report,
     ) -> Covariance:
         """Maximise the likelihood of all rows, from the best of the starts."""
 
@@ -120,7 +127,7 @@ class Posteriors:
     """Posteriors with one kernel, side by side. Those with fewer rows are padded with zeros."""
 
     def __init__(self, posteriors: Sequence[Posterior], solver: Solver) -> None:
-        self.kernel = KERNELS[posteriors[0].kernel]
+        self.kernel = posteriors[0].kernel
         self.lengths = np.array([p.lengths for p in posteriors])[:, None]
         self.signal = np.array([p.signal for p in posteriors])[:, None]
         self.points = padded([p.inputs / p.lengths for p in posteriors])
@@ -134,7 +141,7 @@ class Posteriors:
         points, signal = to_tensor(self.points, X.device), to_tensor(self.row_signal, X.device)
         new = X / to_tensor(self.lengths, X.device)
         blocks = [
-            signal * self.kernel.correlation(distance(new[:, rows], points))
+            signal * correlation(self.kernel, new[:, rows], points)
             for rows in work_blocks(new[0], self.weights.size)
         ]
         return torch.cat(blocks, dim=1).mT
@@ -151,8 +158,9 @@ class Posteriors:
             found = [(weights @ cross)[:, 0]]
             if explain is not None:
                 # ... and the variance is the prior's, less the part K*' inverse(A) K* explained.
-                u, v = explain(cross)
-                found.append((signal - (u * v).sum(dim=1)).clamp(min=0))
+                prior = signal * variance(self.kernel, X[:, rows])
+                u, v = explain(cross, prior)
+                found.append((prior - (u * v).sum(dim=1)).clamp(min=0))
             blocks.append(torch.stack(found))
         return torch.cat(blocks, dim=-1)
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from uqmethods.core.arrays import row_blocks
-from uqmethods.gp.covariance import JITTER, Covariance
-from uqmethods.gp.kernels import KERNELS, distance
+from uqmethods.gp.covariance import JITTER, Covariance, correlation, variance
+from uqmethods.gp.kernels import distance
 from uqmethods.gp.likelihood import log_likelihood
 
 # Each row costs the cube of this to set up, and more neighbours save few iterations.
@@ -38,7 +38,7 @@ class Pattern(NamedTuple):
 def pivots_of(covariance: Covariance, rank: int) -> Tensor:
     """Pivoted Cholesky: each pivot is the row that the earlier ones explain least."""
     points = covariance.points
-    unexplained = points.new_full((len(points),), covariance.signal)
+    unexplained = covariance.signal * variance(covariance.kernel, points)
     factor, pivots = points.new_empty(rank, len(points)), []
     for step in range(rank):
         pivot = int(unexplained.argmax())
@@ -101,12 +101,6 @@ class Preconditioner:
         self.basis, self.shrinkage = basis @ rotation, values.rsqrt() - 1
         self.log_determinant = float(values.log().sum() - 2 * entries[:, -1].log().sum())
 
-    def log_likelihood(self, y: Tensor) -> float:
-        """The likelihood with P in place of A: rough, but linear in n."""
-        return log_likelihood(
-            float(self.root(y[:, None]).square().sum()), self.log_determinant, len(y)
-        )
-
     def _shrink(self, vectors: Tensor) -> Tensor:
         return vectors.addmm(self.basis, self.shrinkage * (self.basis.T @ vectors))
 
@@ -117,16 +111,11 @@ class Preconditioner:
         return self.sparse_transposed @ self._shrink(vectors)
 
 
-def by_rough_likelihood(
-    starts: list[Covariance], y: Tensor, most_pivots: int = SCREENING_RANK
-) -> list[Covariance]:
-    """The starts from the best down, with P in place of A."""
-
-    def rough_likelihood(start: Covariance) -> float:
-        pattern = Pattern.of(start, min(most_pivots, SCREENING_RANK))
-        return Preconditioner(start, pattern).log_likelihood(y)
-
-    return sorted(starts, key=rough_likelihood, reverse=True)
+def rough_likelihood(covariance: Covariance, y: Tensor, rank: int) -> float:
+    """With P in place of A. That is enough to rank starts, and is linear in n."""
+    preconditioner = Preconditioner(covariance, Pattern.of(covariance, min(rank, SCREENING_RANK)))
+    fit = float(preconditioner.root(y[:, None]).square().sum())
+    return log_likelihood(fit, preconditioner.log_determinant, len(y))
 
 
 def _sparse_rows(covariance: Covariance, low_rank: Tensor, neighbours: Tensor) -> Tensor:
@@ -136,7 +125,7 @@ def _sparse_rows(covariance: Covariance, low_rank: Tensor, neighbours: Tensor) -
         low_rank[neighbours],
         neighbours >= 0,
     )
-    remainder = covariance.signal * KERNELS[covariance.kernel].correlation(distance(points, points))
+    remainder = covariance.signal * correlation(covariance.kernel, points, points)
     remainder = remainder.baddbmm_(explained, explained.mT, alpha=-1)
     remainder *= is_real[:, :, None] & is_real[:, None]
     remainder.diagonal(dim1=1, dim2=2).add_(covariance.diagonal[neighbours])

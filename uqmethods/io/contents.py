@@ -20,15 +20,16 @@ from uqmethods.conformal.categories import Categories
 from uqmethods.conformal.cross import CrossConformal
 from uqmethods.conformal.layout import Layout
 from uqmethods.conformal.multioutput import MultiOutput, Outputs
-from uqmethods.conformal.split import Split, SplitConformal
+from uqmethods.conformal.split import CalibratedSplit, SplitConformal
 from uqmethods.conformal.wrapper import Calibrated
 from uqmethods.core.arrays import Flags, Floats, Indices
 from uqmethods.core.clusters import Clusters
-from uqmethods.core.design import Design, Families
+from uqmethods.core.design import Design, Grouping
 from uqmethods.core.encoding import InputScaling, Scaling
 from uqmethods.core.estimator import Regressor
 from uqmethods.core.state import State
 from uqmethods.gp.bbmm import BBMMGP, IterativeSolution
+from uqmethods.gp.custom import CustomKernel
 from uqmethods.gp.exact import CholeskySolution, ExactGP
 from uqmethods.gp.posterior import Posterior, Process
 from uqmethods.metrics import IntervalScorer
@@ -56,12 +57,13 @@ CLASSES: dict[str, type] = {
     "Clusters": Clusters,
     "Columns": Columns,
     "CrossConformal": CrossConformal,
+    "CustomKernel": CustomKernel,
     "DeepEnsemble": DeepEnsemble,
     "Design": Design,
     "DropoutNetwork": DropoutNetwork,
     "Encoding": Encoding,
     "ExactGP": ExactGP,
-    "Families": Families,
+    "Families": Grouping,
     "InputScaling": InputScaling,
     "IntervalScorer": IntervalScorer,
     "IterativeSolution": IterativeSolution,
@@ -77,7 +79,7 @@ CLASSES: dict[str, type] = {
     "QuantileNetwork": QuantileNetwork,
     "QuantileNetworks": QuantileNetworks,
     "Scaling": Scaling,
-    "Split": Split,
+    "Split": CalibratedSplit,
     "SplitConformal": SplitConformal,
     "Surrogate": Surrogate,
     "SurrogateCalibration": calibration.Calibration,

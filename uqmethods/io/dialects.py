@@ -93,7 +93,7 @@ def aligned_names(lines: list[str], head: Rows, comments: set[int]) -> Rows:
             gaps = [max(f.start() - word.start(), word.end() - f.end()) for f in fields]
             names[gaps.index(min(gaps))] += " " + word[0]
         options = [names] if rule[1:] else [words, names, *_other_splits(line)]
-        fitting = [own for own in options if len(set(own)) == len(own) == width]
+        fitting = [split for split in options if len(set(split)) == len(split) == width]
         is_over = [
             f.start() == v.start() or f.end() == v.end()
             for f, v in zip(fields, values, strict=False)

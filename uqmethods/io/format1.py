@@ -9,7 +9,7 @@ from uqmethods.conformal.bands import Bands
 from uqmethods.conformal.calibration import Calibration
 from uqmethods.conformal.cross import CrossConformal
 from uqmethods.conformal.multioutput import MultiOutput, Outputs
-from uqmethods.conformal.split import Split, SplitConformal
+from uqmethods.conformal.split import CalibratedSplit, SplitConformal
 from uqmethods.conformal.wrapper import Calibrated
 from uqmethods.core.encoding import InputScaling, Scaling
 from uqmethods.core.state import State
@@ -90,7 +90,7 @@ def _split(take: Take) -> State:
         labels=take("_labels"),
     )
     rows, categories = take("calibration_rows_"), take("_categories")
-    return Split(bands, calibration, rows, categories, take("_fitted_here", False))
+    return CalibratedSplit(bands, calibration, rows, categories, take("_fitted_here", False))
 
 
 def _cross(take: Take) -> State:

@@ -19,7 +19,7 @@ from torch import Tensor
 from uqmethods.conformal.calibration import plus_bound
 from uqmethods.conformal.ranks import Candidates, RankedScores
 from uqmethods.core.arrays import Flags, Floats, Indices, like, row_blocks, to_array, to_tensor
-from uqmethods.core.design import BLANK, Design, Families, without_blanks
+from uqmethods.core.design import BLANK, Design, Grouping, without_blanks
 from uqmethods.core.encoding import Scaling
 from uqmethods.core.predictions import Interval, Predictor
 from uqmethods.core.state import State, same_shape, stack
@@ -417,7 +417,7 @@ class Record(State):
 class Tier(State):
     """The scale's factors and the scores for queries that are new in one of ``families``."""
 
-    families: list[Families]
+    families: list[Grouping]
     factors: Floats
     scores: SignedScores
     ceiling: float

@@ -14,10 +14,10 @@ from uqmethods.core.words import listed, rows_named
 from uqmethods.io import roles
 from uqmethods.io.cells import TableError
 from uqmethods.io.dependence import depends
-from uqmethods.io.table import Table
+from uqmethods.io.table import FileTable
 
 
-def question(table: Table, doubt: str, answers: Mapping[str, tuple[str, Any]]) -> TableError:
+def question(table: FileTable, doubt: str, answers: Mapping[str, tuple[str, Any]]) -> TableError:
     """``answers`` has, for each case, a keyword of ``read_runs`` and its value.
 
     The message gives the command's options. A traceback also shows them as Python.
@@ -45,7 +45,11 @@ def question(table: Table, doubt: str, answers: Mapping[str, tuple[str, Any]]) -
 
 
 def choose_inputs(
-    table: Table, tables: dict[int, Table], others: list[int], groups: list[int], choosers: set[int]
+    table: FileTable,
+    tables: dict[int, FileTable],
+    others: list[int],
+    groups: list[int],
+    choosers: set[int],
 ) -> tuple[list[int], list[str]]:
     """And notes on the rest. One that may be no input is left out only if no target needs it."""
     # Rows that have no target, such as a footer, say nothing about a column.
@@ -100,7 +104,7 @@ def choose_inputs(
 
 
 def flags_of_failed_runs(
-    tables: dict[int, Table], others: list[int], features: list[int], decided: set[int]
+    tables: dict[int, FileTable], others: list[int], features: list[int], decided: set[int]
 ) -> set[int]:
     """Those among the ``others``. The user must have ``decided`` which of their rows to use."""
     found = set()

@@ -11,7 +11,7 @@ from uqmethods.core.words import MOST_NUMBERS_AS_NAMES, listed, rows_named
 from uqmethods.io.cells import HEAD_ROWS, TableError
 from uqmethods.io.names import key_of
 from uqmethods.io.numbers import is_number
-from uqmethods.io.table import Field, Table
+from uqmethods.io.table import Field, FileTable
 
 # As in NACA 0012.
 CODE = re.compile(r"0\d{3,}")
@@ -140,7 +140,7 @@ def stuck_states(field: Field, y: np.ndarray) -> list[str]:
     return [] if is_elsewhere or len(np.unique(others)) < MOST_STATES else [*stuck.index]
 
 
-def with_dittos(table: Table, places: Collection[int], group: int | None = None) -> Table:
+def with_dittos(table: FileTable, places: Collection[int], group: int | None = None) -> FileTable:
     """A value that is written once for a block of rows, as merged cells are saved, fills it."""
     fields, notes = list(table.fields), list(table.notes)
     sparse = [field for field in fields if field.is_blank.mean() >= 0.5 and is_numeric(field)]

@@ -17,7 +17,7 @@ from uqmethods.io.names import key_of
 from uqmethods.io.numbers import TRUTHS, is_number, read_cell
 from uqmethods.io.questions import choose_inputs, flags_of_failed_runs, question
 from uqmethods.io.summaries import summary_rows
-from uqmethods.io.table import Field, Table, errors_naming, read_table
+from uqmethods.io.table import Field, FileTable, errors_naming, read_table
 
 # As in >2000000, or 2e6+.
 BOUND = re.compile(r"[<>≤≥]=?\s*[-+.\d].*|\d[\d.,eE+ ]*[+*]")
@@ -84,7 +84,7 @@ def read_each(
     keep: Choice | None,
     drop: Choice | None,
     decimal: str | None,
-) -> tuple[Table, list[Runs]]:
+) -> tuple[FileTable, list[Runs]]:
     """The whole table, and the runs of each target. No target is an input of another."""
     features = [features] if isinstance(features, str | int) else features
     keep, drop, groups = keep or {}, drop or {}, [] if group is None else [group]
@@ -115,7 +115,7 @@ def read_each(
         return whole, each or [_runs(table, None, grouping, inputs, notes)]
 
 
-def _chosen_rows(table: Table, keep: Choice, drop: Choice) -> Table:
+def _chosen_rows(table: FileTable, keep: Choice, drop: Choice) -> FileTable:
     for is_wanted, choices in ((True, keep), (False, drop)):
         for name, choice in choices.items():
             (field,) = table.find_all([str(name)])
@@ -133,7 +133,7 @@ def _chosen_rows(table: Table, keep: Choice, drop: Choice) -> Table:
     return table
 
 
-def _with_target(table: Table, target: int, columns: list[int]) -> Table:
+def _with_target(table: FileTable, target: int, columns: list[int]) -> FileTable:
     """The rows that have a number for the target, and something beside it."""
     field = table.fields[target]
     found = field.only(np.isnan(field.values)).texts.unique()
@@ -161,7 +161,7 @@ def _with_target(table: Table, target: int, columns: list[int]) -> Table:
 
 
 def _runs(
-    table: Table, target: int | None, grouping: list[int], inputs: list[int], notes: list[str]
+    table: FileTable, target: int | None, grouping: list[int], inputs: list[int], notes: list[str]
 ) -> Runs:
     notes, rows, fields = table.notes + notes, table.rows, table.fields
     X = pd.DataFrame({fields[i].name: roles.as_input(fields[i], rows, notes) for i in inputs}, rows)
@@ -170,7 +170,7 @@ def _runs(
     return Runs(X, y, _groups(table, fields[grouping[0]], notes) if grouping else None, notes)
 
 
-def _groups(table: Table, field: Field, notes: list[str]) -> pd.Series:
+def _groups(table: FileTable, field: Field, notes: list[str]) -> pd.Series:
     labels = roles.as_input(field, table.rows, notes, is_text=True).rename(field.name)
     if (is_missing := labels.str.lower().isin(["", "nan", "#n/a"])).any():
         raise question(

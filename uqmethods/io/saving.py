@@ -17,9 +17,11 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
+import torch
 from sklearn import model_selection
 from sklearn.gaussian_process import kernels
 
+from uqmethods.gp import custom
 from uqmethods.io import contents, format1
 from uqmethods.io.writing import write_whole
 
@@ -80,6 +82,12 @@ def save(model: Any, path: str | os.PathLike[str], *, trusted: Iterable[str] = (
 def to_bytes(model: Any, trusted: Iterable[str] = ()) -> bytes:
     from skops import io as skops  # It imports all of scikit-learn, which takes a second.
 
+    for kernel in (getattr(part, "kernel", None) for part in contents.our_parts(model)):
+        if isinstance(kernel, torch.nn.Module) and (names := custom.unsaved_parts(kernel)):
+            raise TypeError(
+                f"A kernel with {', '.join(names)} cannot be saved without code. These can, with "
+                f"no priors: {', '.join(custom.SAVED)}."
+            )
     try:
         archive = skops.dumps(model)
     except (
@@ -97,10 +105,10 @@ def to_bytes(model: Any, trusted: Iterable[str] = ()) -> bytes:
     _check_types(types, classes, trusted, "save")
     members = _unzip(io.BytesIO(archive))
     schema, libraries = json.loads(members[SCHEMA]), {}
-    own = {(cls.__module__, cls.__name__): name for name, cls in classes.items()}
+    saved_names = {(cls.__module__, cls.__name__): name for name, cls in classes.items()}
     for node in _nodes(schema):
         module = str(node["__module__"])
-        if name := own.get((module, str(node.get("__class__")))):
+        if name := saved_names.get((module, str(node.get("__class__")))):
             node.update(__module__=OURS, __class__=name)
         elif not f"{module}.".startswith(tuple(f"{name}." for name in PORTABLE)):
             library = module.partition(".")[0]

@@ -47,7 +47,7 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
     """``notes`` lists all that was skipped. ``names`` finds the ``fields`` by their header."""
 
     fields: list[Field]
@@ -82,7 +82,9 @@ def errors_naming(path: str | os.PathLike[str]) -> Iterator[None]:
         raise
 
 
-def read_table(path: Path, asked: Sequence[str], sheet: str | None, decimal: str | None) -> Table:
+def read_table(
+    path: Path, asked: Sequence[str], sheet: str | None, decimal: str | None
+) -> FileTable:
     """``asked`` are names that the header should have. They help to find it, and its sheet."""
     if decimal not in (None, *SPELLINGS):
         raise TableError(f"The decimal mark must be '.' or ','; got {decimal!r}.")
@@ -119,7 +121,7 @@ def read_table(path: Path, asked: Sequence[str], sheet: str | None, decimal: str
             is_text, suffix = np.full(len(cells), False), ""
         is_named = bool(header) or not set(found.names) - {"", "block"}
         fields.append(Field(name, is_named, cells.to_numpy(), values, is_text, unit or suffix))
-    return Table(fields, found.cells.index.rename("row"), Names(shown), notes)
+    return FileTable(fields, found.cells.index.rename("row"), Names(shown), notes)
 
 
 def unique_names(names: Sequence[str]) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import pairwise, repeat
 
 import numpy as np
 import torch
@@ -43,6 +43,10 @@ class Schedule:
     def layer_sizes(self) -> tuple[int, ...]:
         n_inputs, *later = self.sizes
         return embedded_width(n_inputs) if self.n_frequencies else n_inputs, *later
+
+    @property
+    def n_weights(self) -> int:
+        return sum((n_in + 1) * n_out for n_in, n_out in pairwise(self.layer_sizes))
 
     def rate(self, step: int) -> float:
         """A linear rise, then a cosine fall to zero."""

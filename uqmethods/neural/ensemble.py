@@ -176,12 +176,12 @@ class DeepEnsemble(NormalModel, NetworkRegressor):
         n_frequencies = check_count(self.n_frequencies, "n_frequencies", minimum=0)
         return replace(super()._schedule(n_rows, n_inputs, n_outputs), n_frequencies=n_frequencies)
 
-    def _members(self, rows: Indices, units: Indices, rng: np.random.Generator) -> list[Member]:
-        members = super()._members(rows, units, rng)
+    def _members(self, rows: Indices, group_ids: Indices, rng: np.random.Generator) -> list[Member]:
+        members = super()._members(rows, group_ids, rng)
         if not self.bootstrap:
             return members
         # Resampling after the split keeps copies of a row out of its member's validation rows.
-        return [_resampled(m, units[np.searchsorted(rows, m.training_rows)]) for m in members]
+        return [_resampled(m, group_ids[np.searchsorted(rows, m.training_rows)]) for m in members]
 
     def _state(self, trained: Trained) -> NormalNetworks:
         nll = np.zeros(len(NOISE_SCALES))
@@ -202,9 +202,9 @@ class DeepEnsemble(NormalModel, NetworkRegressor):
         return as_given(scaling.invert(means.T), X), as_given(scaling.stretch(sds.T), X)
 
 
-def _resampled(member: Member, units: Indices) -> Member:
-    _, codes = np.unique(units, return_inverse=True)
-    n_units = codes.max() + 1
-    counts = np.bincount(member.rng.integers(n_units, size=n_units), minlength=n_units)
+def _resampled(member: Member, group_ids: Indices) -> Member:
+    _, codes = np.unique(group_ids, return_inverse=True)
+    n_groups = codes.max() + 1
+    counts = np.bincount(member.rng.integers(n_groups, size=n_groups), minlength=n_groups)
     rows = np.repeat(member.training_rows, counts[codes])
     return replace(member, training_rows=member.rng.permutation(rows))

@@ -51,14 +51,14 @@ class _Encoded(NamedTuple):
     x_scaling: InputScaling
     y_scaling: Scaling
     values: NDArray[np.float32]
-    units: Indices
+    group_ids: Indices
 
     @classmethod
-    def of(cls, X: Floats, y: Floats, units: Indices) -> Self:
+    def of(cls, X: Floats, y: Floats, group_ids: Indices) -> Self:
         x_scaling, y_scaling = InputScaling.of(X), Scaling.of(y)
         values = np.empty((len(y), X.shape[1] + 1), dtype=np.float32)
         values[:, :-1], values[:, -1] = x_scaling.apply(X), y_scaling.apply(y)
-        return cls(x_scaling, y_scaling, values, units)
+        return cls(x_scaling, y_scaling, values, group_ids)
 
 
 class NetworkRegressor(Model):
@@ -124,8 +124,8 @@ class NetworkRegressor(Model):
             raise ValueError("subsets must be a list of non-empty arrays of row positions.")
         checked = clone(self)
         X, y = check_training_data(checked, X, y)
-        units = groups_or_settings(X, groups)
-        states = self._train([_Encoded.of(X[r], y[r], units[r]) for r in rows])
+        group_ids = groups_or_settings(X, groups)
+        states = self._train([_Encoded.of(X[r], y[r], group_ids[r]) for r in rows])
         return [copy(checked)._adopt(state, checked) for state in states]
 
     def fit_copies(self, tables: Iterable[Rows]) -> list[Self]:
@@ -151,27 +151,35 @@ class NetworkRegressor(Model):
         device = check_device(self.device)
         loss = self._loss(device)
         # One table holds every copy's rows, and a member is a list of positions in it.
-        table = np.concatenate([own.values for own in copies]) if copies[1:] else copies[0].values
-        starts = np.cumsum([0, *(len(own.values) for own in copies)])
+        table = (
+            np.concatenate([encoded.values for encoded in copies])
+            if copies[1:]
+            else copies[0].values
+        )
+        starts = np.cumsum([0, *(len(encoded.values) for encoded in copies)])
         rngs = make_generator(self.random_state).spawn(len(copies))
-        teams = [
-            self._members(start + np.arange(len(own.values)), own.units, rng)
-            for own, start, rng in zip(copies, starts, rngs, strict=False)
+        ensembles = [
+            self._members(start + np.arange(len(encoded.values)), encoded.group_ids, rng)
+            for encoded, start, rng in zip(copies, starts, rngs, strict=False)
         ]
-        members = [member for team in teams for member in team]
+        members = [member for ensemble in ensembles for member in ensemble]
         n_rows = max(len(member.training_rows) for member in members)
         schedule = self._schedule(n_rows, table.shape[1] - 1, loss.n_outputs)
         weights = train(table, members, loss, schedule, device, self.verbose)
         states = []
-        for own, team, end in zip(copies, teams, np.cumsum([*map(len, teams)]), strict=True):
-            layers, embedding = layers_and_embedding([w[end - len(team) : end] for w in weights])
-            networks = Networks(own.x_scaling, own.y_scaling, layers, embedding=embedding)
-            states.append(self._state(Trained(networks, team, table)))
+        for encoded, ensemble, end in zip(
+            copies, ensembles, np.cumsum([*map(len, ensembles)]), strict=True
+        ):
+            layers, embedding = layers_and_embedding(
+                [w[end - len(ensemble) : end] for w in weights]
+            )
+            networks = Networks(encoded.x_scaling, encoded.y_scaling, layers, embedding=embedding)
+            states.append(self._state(Trained(networks, ensemble, table)))
         return states
 
-    def _members(self, rows: Indices, units: Indices, rng: np.random.Generator) -> list[Member]:
+    def _members(self, rows: Indices, group_ids: Indices, rng: np.random.Generator) -> list[Member]:
         n_members = check_count(self.n_estimators, "n_estimators")
-        return deal(rows, units, rng, n_members, self.early_stopping)
+        return deal(rows, group_ids, rng, n_members, self.early_stopping)
 
     def _schedule(self, n_rows: int, n_inputs: int, n_outputs: int) -> Schedule:
         """Fill in the settings that were left to follow the number of rows."""
@@ -192,18 +200,20 @@ class NetworkRegressor(Model):
 
 
 def deal(
-    rows: Indices, units: Indices, rng: np.random.Generator, n_members: int, hold_out: bool
+    rows: Indices, group_ids: Indices, rng: np.random.Generator, n_members: int, hold_out: bool
 ) -> list[Member]:
     """Give each member its own validation rows, apart from the others' as far as they go."""
-    _, units = np.unique(units, return_inverse=True)
-    if units.max() == 0:
-        units = np.arange(len(rows))
-    n_units = units.max() + 1
-    n_held = math.ceil(defaults.validation_rows(len(rows)) * n_units / len(rows)) if hold_out else 0
-    place = rng.permutation(n_units)[units]
+    _, group_ids = np.unique(group_ids, return_inverse=True)
+    if group_ids.max() == 0:
+        group_ids = np.arange(len(rows))
+    n_groups = group_ids.max() + 1
+    n_held = (
+        math.ceil(defaults.validation_rows(len(rows)) * n_groups / len(rows)) if hold_out else 0
+    )
+    place = rng.permutation(n_groups)[group_ids]
     members = []
-    for i, own in enumerate(rng.spawn(n_members)):
-        held = (place - i * n_held) % n_units < n_held
-        validation = own.permutation(rows[held])[: defaults.MAX_VALIDATION_ROWS]
-        members.append(Member(own.permutation(rows[~held]), validation, own))
+    for i, member_rng in enumerate(rng.spawn(n_members)):
+        held = (place - i * n_held) % n_groups < n_held
+        validation = member_rng.permutation(rows[held])[: defaults.MAX_VALIDATION_ROWS]
+        members.append(Member(member_rng.permutation(rows[~held]), validation, member_rng))
     return members

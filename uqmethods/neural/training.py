@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -14,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from uqmethods.core.arrays import Floats
-from uqmethods.core.devices import free_bytes
+from uqmethods.core.devices import free_bytes, threads_for
 from uqmethods.core.progress import progress
 from uqmethods.neural.batches import Member, MemberData, Schedule, dropout_masks
 from uqmethods.neural.embedding import embed, embedding_backward, initial_embedding
@@ -45,7 +44,8 @@ def train(
     table = torch.as_tensor(rows, device=device)
     epoch_rows = max(len(member.training_rows) for member in members)
     total = len(batches) * schedule.n_steps
-    with progress(verbose, "step", total) as report_step, torch.inference_mode():
+    work = 3 * len(batches[0]) * schedule.batch_size * schedule.n_weights
+    with progress(verbose, "step", total) as report_step, torch.inference_mode(), threads_for(work):
         trained, worst_error = [], 0.0
         for batch in batches:
             data = MemberData(table, [members[i] for i in batch], epoch_rows)
@@ -67,10 +67,9 @@ def train(
 
 
 def _members_per_batch(schedule: Schedule, device: torch.device) -> int:
-    n_weights = sum((n_in + 1) * n_out for n_in, n_out in pairwise(schedule.layer_sizes))
     n_waves = schedule.sizes[0] * schedule.n_frequencies
     n_activations = schedule.batch_size * (sum(schedule.layer_sizes) + n_waves)
-    member_bytes = 4 * (5 * n_weights + 4 * n_activations)
+    member_bytes = 4 * (5 * schedule.n_weights + 4 * n_activations)
     budget = CPU_BATCH_BYTES if device.type == "cpu" else int(GPU_BATCH_SHARE * free_bytes(device))
     return max(1, budget // member_bytes)
 
@@ -148,8 +147,8 @@ def _fill_gradients(
     upstream = loss.gradient(forward(layers, features, masks, tape), targets)
     upstream = backward(layers, masks, tape, upstream, gradients)
     if embedding:
-        (angles, waves), own = behind, gradients[len(layers) :]
-        embedding_backward(embedding, inputs, angles, waves, layers[0].mT @ upstream, own)
+        (angles, waves), of_embedding = behind, gradients[len(layers) :]
+        embedding_backward(embedding, inputs, angles, waves, layers[0].mT @ upstream, of_embedding)
 
 
 class _AdamW:

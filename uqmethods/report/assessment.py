@@ -10,9 +10,9 @@ from sklearn.base import clone
 from uqmethods.core.arrays import Floats, Indices, to_array, to_tensor
 from uqmethods.core.design import without_blanks
 from uqmethods.core.folds import groups_or_settings
-from uqmethods.core.suspects import is_failure_code
+from uqmethods.core.outliers import is_failure_code
 from uqmethods.io.runs import Runs
-from uqmethods.report.trial import forecast
+from uqmethods.report.evaluation import forecast
 from uqmethods.surrogate.estimator import Surrogate
 from uqmethods.surrogate.state import Fitted
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from numbers import Number
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,14 @@ from uqmethods.core.checks import check_fraction, check_groups, check_vector
 from uqmethods.core.design import numeric_view
 from uqmethods.core.devices import check_device
 from uqmethods.core.estimator import Rows
+from uqmethods.core.folds import LEAST_SETTINGS
 from uqmethods.core.progress import silence
 from uqmethods.core.seeds import Seed, draw_seed, make_generator
 from uqmethods.core.warnings import inner, warn_of_gross_values
 from uqmethods.report.candidates import default_estimators
 from uqmethods.report.comparison import AVERAGED, Comparison
-from uqmethods.report.splits import family_splits, usual_splits
-from uqmethods.report.trial import forecast, measure
+from uqmethods.report.evaluation import forecast, measure
+from uqmethods.report.splits import found_groups, make_splits
 
 PREDICTION_COLUMNS = ["method", "split", "row", "y", "prediction", "lower", "upper", "std"]
 
@@ -47,9 +48,9 @@ def compare(
 
     A method that raises an error is reported as failed, and the others go on.
 
-    Rows with the same inputs stay in one fold. If the rows also come in families, as sweeps and
-    grids do, and you give neither ``groups`` nor splits of your own, whole families are held out
-    in further fits. The coverage that is reported is then the lower one.
+    Rows with the same inputs stay in one fold. If the rows come in groups that show in the inputs,
+    as sweeps do, and ``cv`` is a number, each fold holds whole groups. The results are then for a
+    new group, and ``note`` says so.
 
     Parameters
     ----------
@@ -79,50 +80,41 @@ def compare(
     warn_of_gross_values(X, y)
     values, is_number = numeric_view(X)
     rng = make_generator(random_state)
-    splits = usual_splits(cv, X, y, groups, values, rng)
+    whole, note = groups, ""
+    if groups is None and isinstance(cv, Integral):
+        # Its own generator leaves the folds of a table with no groups as they would be.
+        found = found_groups(X, values * is_number, np.random.default_rng(0))
+        if found[0] is not None and found[0].max() + 1 >= max(int(cv), LEAST_SETTINGS):
+            whole, note = found
+    splits = make_splits(cv, X, y, whole, values, rng)
     codes = None if groups is None else check_groups(groups, len(y))
     if estimators is None:
-        fewest_units = min(
+        fewest_groups = min(
             len(np.unique(rows if codes is None else codes[rows])) for rows, _ in splits
         )
-        estimators = default_estimators(max(len(rows) for rows, _ in splits), fewest_units)
+        estimators = default_estimators(max(len(rows) for rows, _ in splits), fewest_groups)
         if not is_number.all():  # The others take no text and no blanks.
             estimators = {"Surrogate": estimators["Surrogate"]}
 
     # A seed belongs to a split, so that adding a method changes nothing for the others.
-    plan = [("", split, draw_seed(rng)) for split in splits]
-    if groups is None and isinstance(cv, Number):
-        plan += [(*named, draw_seed(rng)) for named in family_splits(X, values, is_number, rng)]
-    labels = [
-        {"method": name, "split": i, "new": new}
-        for i, (new, _, _) in enumerate(plan)
-        for name in estimators
-    ]
-    trials = Parallel(n_jobs, return_as="generator")(
-        delayed(_trial)(model, X, y, codes, *split, alpha, seed, device)
-        for _, split, seed in plan
+    seeds = [draw_seed(rng) for _ in splits]
+    labels = [{"method": name, "split": i} for i in range(len(splits)) for name in estimators]
+    fits = Parallel(n_jobs, return_as="generator")(
+        delayed(_fit_and_test)(model, X, y, codes, *split, alpha, seed, device)
+        for split, seed in zip(splits, seeds, strict=True)
         for model in estimators.values()
     )
-    rows, predictions = [], []
-    progress = tqdm(trials, total=len(labels), disable=not verbose, unit="fit")
+    rows, predictions = [], [pd.DataFrame()]
+    progress = tqdm(fits, total=len(labels), disable=not verbose, unit="fit")
     for label, (row, predicted) in zip(labels, progress, strict=True):
         rows.append(label | row)
-        if predicted is not None and not label["new"]:
-            predictions.append(predicted.assign(**label))
-    results = pd.DataFrame(rows, columns=["method", "split", "new", "status", *AVERAGED, "message"])
-    is_usual = results["new"] == ""
-    return Comparison(
-        results[is_usual].drop(columns="new"),
-        pd.concat(predictions or [pd.DataFrame()], ignore_index=True).reindex(
-            columns=PREDICTION_COLUMNS
-        ),
-        dict(estimators),
-        alpha,
-        results[~is_usual].reset_index(drop=True),
-    )
+        predictions += [] if predicted is None else [predicted.assign(**label)]
+    results = pd.DataFrame(rows, columns=["method", "split", "status", *AVERAGED, "message"])
+    answers = pd.concat(predictions, ignore_index=True).reindex(columns=PREDICTION_COLUMNS)
+    return Comparison(results, answers, dict(estimators), alpha, note)
 
 
-def _trial(
+def _fit_and_test(
     model: Any,
     X: Any,
     y: Floats,

@@ -8,15 +8,13 @@ import pandas as pd
 
 from uqmethods.core.adapter import gives
 from uqmethods.core.predictions import Gives
-from uqmethods.report.trial import MEASURES
+from uqmethods.report.evaluation import MEASURES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 STATUSES = ["ok", "infinite", "failed"]
 AVERAGED = [*MEASURES, "fit_time", "predict_time"]
-# On the few families that are held out, chance alone can lower the coverage by about this much.
-MOST_SHORTFALL = 0.1
 
 
 class Recommendation(NamedTuple):
@@ -41,15 +39,15 @@ class Comparison:
         The estimators by name, not fitted.
     alpha
         The nominal miscoverage rate.
-    new_families
-        Like ``results``, for the fits that held out whole families. ``new`` names their kind.
+    note
+        Names the columns by which groups were found and held out whole, if any were.
     """
 
     results: pd.DataFrame
     predictions: pd.DataFrame
     estimators: dict[str, Any]
     alpha: float
-    new_families: pd.DataFrame
+    note: str = ""
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -58,8 +56,7 @@ class Comparison:
         ``gap`` is the interval score less the leader's. Its error is taken split by split, so it
         says whether two methods really differ. Splits share training rows, which makes all the
         errors somewhat too small. A method that was ever infinite is ranked last, and one that
-        ever failed has no rank. Where new families were covered less often than the usual test
-        rows, ``coverage`` is theirs, and ``message`` says so.
+        ever failed has no rank.
         """
         results = self.results
         severity = results["status"].map(STATUSES.index)
@@ -73,42 +70,24 @@ class Comparison:
             whole = whole.assign(gap=whole["interval_score"] - whole["split"].map(leader))
         by_method = whole.reindex(columns=["method", *AVERAGED, "gap"]).groupby("method")
         summary = summary.join(by_method.mean()).join(by_method.sem().add_suffix("_se"))
-        self._lower_to_new_families(summary)
         summary["rank"] = summary["interval_score"].rank(method="min").astype("Int64")
         numbers = [name + end for name in ["gap", *AVERAGED] for end in ("", "_se")]
         return summary.sort_values("rank", kind="stable")[["rank", "status", *numbers, "message"]]
 
-    def _lower_to_new_families(self, summary: pd.DataFrame) -> None:
-        by_kind = self.new_families.groupby(["method", "new"])["coverage"].agg(["mean", "sem"])
-        for (method, new), (share, error) in by_kind.sort_values(
-            "mean", ascending=False
-        ).iterrows():
-            if share < summary.loc[method, "coverage"] and summary.loc[method, "status"] == "ok":
-                message = f"The coverage is that on new values of {new}."
-                summary.loc[method, ["coverage", "coverage_se", "message"]] = share, error, message
-
     def recommend(self) -> Recommendation:
-        """``(method, reason)``: the best finite conformal method, or else the best of all.
-
-        A method that covered new families far less often than another is passed over.
-        """
+        """``(method, reason)``: the best finite conformal method, or else the best of all."""
         summary = self.summary
         finite = summary[summary["status"] == "ok"]
         if finite.empty:
             raise ValueError(f"No method gave finite intervals. {summary['message'].iloc[0]}")
-        if len(self.new_families):
-            attainable = min(1 - self.alpha, finite["coverage"].max())
-            finite = finite[finite["coverage"] >= attainable - MOST_SHORTFALL]
         given = {name: gives(self.estimators[name]) for name in finite.index}
         calibrated = [name for name in given if Gives.CALIBRATED in given[name]]
         name, leader = (calibrated or finite.index)[0], finite.index[0]
         row = finite.loc[name]
         record = (
             f"It covered {row['coverage']:.1%} of the held-out rows, for a nominal "
-            f"{100 * (1 - self.alpha):g}%. {row['message']}"
+            f"{100 * (1 - self.alpha):g}%. {self.note}"
         ).strip()
-        if len(finite) < (summary["status"] == "ok").sum():
-            record += " Methods that covered new families far less often were passed over."
         if calibrated and Gives.GUARANTEE not in given[name]:
             record += " Its coverage is checked by simulation, and not proven."
         conformal = "conformal methods, which calibrate their coverage on held-out rows"
@@ -147,4 +126,6 @@ class Comparison:
         shown = ["rank", "status", "interval_score", "gap", "gap_se", "coverage", "width", "rmse"]
         summary = self.summary
         notes = [f"{name}: {text}" for name, text in summary["message"].items() if text]
-        return "\n".join([summary[shown].to_string(float_format="{:.3g}".format), *notes])
+        return "\n".join(
+            [summary[shown].to_string(float_format="{:.3g}".format), *notes, self.note]
+        ).strip()

@@ -17,7 +17,7 @@ from uqmethods.core.words import columns_named, listed, rows_named
 from uqmethods.io.cells import TableError
 from uqmethods.io.names import Names, key_of, unit_in
 from uqmethods.io.roles import as_input, with_dittos
-from uqmethods.io.table import Field, Table, errors_naming, read_table, unique_names
+from uqmethods.io.table import Field, FileTable, errors_naming, read_table, unique_names
 from uqmethods.surrogate.estimator import Surrogate
 
 OUTSIDE = "outside domain"
@@ -84,16 +84,16 @@ def predict_file(
     check_fraction(alpha)
     models = by_target(model)
     limits = _limits(exceeds, [*models])
-    inputs = [Inputs.of(own) for own in models.values()]
+    inputs = [Inputs.of(fitted) for fitted in models.values()]
     with errors_naming(path):
         table = read_table(Path(path), inputs[0].names, sheet, decimal)
         notes, answers = list(table.notes), {}
-        frames = [inputs_from(table, own, notes) for own in inputs]
+        frames = [inputs_from(table, needed, notes) for needed in inputs]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        for (name, own), X in zip(models.items(), frames, strict=True):
-            answers[name] = _answers(own, X, alpha, limits.get(name), notes)
-    for warning in (own for own in caught if issubclass(own.category, UserWarning)):
+        for (name, fitted), X in zip(models.items(), frames, strict=True):
+            answers[name] = _answers(fitted, X, alpha, limits.get(name), notes)
+    for warning in (w for w in caught if issubclass(w.category, UserWarning)):
         notes.append(UNRESOLVED if "No guarantee" in str(warning.message) else str(warning.message))
     return Predictions(beside(table, answers, alpha, limits, notes), [*dict.fromkeys(notes)])
 
@@ -118,11 +118,11 @@ def _limits(exceeds: float | Mapping[str, float] | None, targets: list[str]) -> 
     return {targets[i]: limit for i, limit in zip(places, exceeds.values(), strict=True)}
 
 
-def inputs_from(table: Table, inputs: Inputs, notes: list[str]) -> pd.DataFrame:
-    own = Names([field.name for field in table.fields])
-    absent = [name for name in inputs.constants if not own.places(name)]
+def inputs_from(table: FileTable, inputs: Inputs, notes: list[str]) -> pd.DataFrame:
+    present = Names([field.name for field in table.fields])
+    absent = [name for name in inputs.constants if not present.places(name)]
     names = [name for name in inputs.names if name not in absent]
-    places = own.find_all(names)
+    places = present.find_all(names)
     for name, field in zip(names, (table.fields[i] for i in places), strict=True):
         then, now = inputs.units.get(name) or unit_in(name), field.unit or unit_in(field.name)
         if then and now and UNITS.get(then, then) != UNITS.get(now, now):
@@ -191,17 +191,17 @@ def _novelties(model: Surrogate, X: pd.DataFrame) -> list[str]:
     is_new[:, numeric] = (places < 0) | (places > 1)
     is_new[:, encoding.had_no_blank] |= np.isnan(values[:, encoding.had_no_blank])
     if is_new.any():
-        suspects = is_new.any(axis=1)
-        is_new[suspects] &= ~model.in_domain(X[suspects])[:, None]
+        has_new = is_new.any(axis=1)
+        is_new[has_new] &= ~model.in_domain(X[has_new])[:, None]
     return [
-        f"{name!r} in {rows_named(X.index[own], most=5)}"
-        for name, own in zip(X, is_new.T, strict=True)
-        if own.any()
+        f"{name!r} in {rows_named(X.index[is_novel], most=5)}"
+        for name, is_novel in zip(X, is_new.T, strict=True)
+        if is_novel.any()
     ]
 
 
 def beside(
-    table: Table,
+    table: FileTable,
     answers: Mapping[str, pd.DataFrame],
     alpha: float,
     limits: Mapping[str, float],
@@ -210,11 +210,11 @@ def beside(
     """Every column of the file, and then the answers for each target."""
     level = f"{100 * (1 - alpha):g}%"
     results: dict[str, pd.Series] = {}
-    for name, own in answers.items():
+    for name, found in answers.items():
         labels = {"prediction": "predicted", "lower": f"lower {level}", "upper": f"upper {level}"}
         labels |= {"chance": f"chance above {limits[name]:.12g}"} if name in limits else {}
-        results |= {f"{name} {label}": own[column] for column, label in labels.items()}
-    marks = [own[OUTSIDE] for own in answers.values() if OUTSIDE in own]
+        results |= {f"{name} {label}": found[column] for column, label in labels.items()}
+    marks = [found[OUTSIDE] for found in answers.values() if OUTSIDE in found]
     if marks:
         results[OUTSIDE] = pd.concat(marks, axis=1).any(axis=1).reindex(table.rows, fill_value=True)
         if len(outside := table.rows[results[OUTSIDE]]):

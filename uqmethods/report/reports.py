@@ -14,7 +14,7 @@ from uqmethods.core.warnings import inner
 from uqmethods.core.words import listed
 from uqmethods.io.runs import Runs
 from uqmethods.io.saving import to_bytes
-from uqmethods.io.table import Table
+from uqmethods.io.table import FileTable
 from uqmethods.io.writing import csv_bytes, write_whole
 from uqmethods.report.assessment import Assessment
 from uqmethods.report.compare import compare
@@ -157,7 +157,7 @@ def joined(findings: dict[str, Findings]) -> Surrogate | MultiOutput:
     return MultiOutput(clone(first)).join(models, [*findings]) if others else first
 
 
-def own_predictions(table: Table, findings: dict[str, Findings], alpha: float) -> Predictions:
+def own_predictions(table: FileTable, findings: dict[str, Findings], alpha: float) -> Predictions:
     answers = {}
     for name, found in findings.items():
         answers[name] = found.held_out.set_axis(found.assessment.y.index[found.held_out.index])

@@ -1,6 +1,6 @@
 """The distribution of a new score: that of the held-out ones, with more weight on those near by."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -26,7 +26,7 @@ PRIOR_SCORES, PRIOR_ROWS = special.stdtrit(10, np.linspace(0.005, 0.995, 100)), 
 class Calibration(State):
     """Each held-out row, in rising order of its score: where it lies, and what was predicted.
 
-    Rows of one ``unit`` were held out together. With ``only_widens``, no quantile lies nearer to
+    Rows of one group were held out together. With ``only_widens``, no quantile lies nearer to
     the centre than the standard normal's.
     """
 
@@ -34,17 +34,17 @@ class Calibration(State):
     centres: Floats
     scales: Floats
     scores: Floats
-    units: Indices
+    group_ids: Indices = field(metadata={"saved_as": "units"})
     folds: Indices
     only_widens: bool
 
     def is_consistent(self) -> bool:
-        columns = self.centres, self.scales, self.scores, self.units, self.folds
+        columns = self.centres, self.scales, self.scores, self.group_ids, self.folds
         return same_shape(self.inputs[:, 0], *columns)
 
     @cached_property
-    def n_units(self) -> int:
-        return len(np.unique(self.units))
+    def n_groups(self) -> int:
+        return len(np.unique(self.group_ids))
 
     @cached_property
     def _largest_error(self) -> float:
@@ -69,29 +69,29 @@ class Calibration(State):
         """The scores merged with the prior's, the weights that are fixed, and the rows' places."""
         of_prior = np.full(len(PRIOR_SCORES), PRIOR_ROWS / len(PRIOR_SCORES))
         share = 1 - sum(NEIGHBOURHOODS.values())
-        by_row = share / np.bincount(self.units)[self.units]  # eq-group-weights
+        by_row = share / np.bincount(self.group_ids)[self.group_ids]  # eq-group-weights
         scores, weights = np.r_[self.scores, PRIOR_SCORES], np.r_[by_row, of_prior]
         order = np.argsort(scores, kind="stable")
         return scores[order], weights[order], np.argsort(order)[: len(self.scores)]
 
-    def levels(self, places: Tensor, scales: Tensor, units: Indices | None = None) -> "Levels":
-        """The distribution at each place (eq-surrogate-weights), without these ``units``' rows."""
-        scores, fixed, positions = (to_tensor(own, places.device) for own in self._knots)
+    def levels(self, places: Tensor, scales: Tensor, group_ids: Indices | None = None) -> "Levels":
+        """The distribution at each place (eq-surrogate-weights), without these groups' rows."""
+        scores, fixed, positions = (to_tensor(knots, places.device) for knots in self._knots)
         known = to_tensor(self.own_places, places.device)
         # A query's own squared length is the same for all rows, and so drops out.
         squares = torch.addmm(known.square().sum(dim=1), places, known.T, alpha=-2)
-        if units is not None:
-            squares = squares + 1e30 * like(units[:, None] == self.units, squares)
+        if group_ids is not None:
+            squares = squares + 1e30 * like(group_ids[:, None] == self.group_ids, squares)
         nearest = squares.topk(min(max(NEIGHBOURHOODS), len(known) - 1) + 1, largest=False).values
         least, most = (nearest[:, :1] + radius**2 for radius in RADII)
         local = torch.zeros_like(squares)
         for size, share in NEIGHBOURHOODS.items():
             edge = nearest[:, min(size, len(known) - 2), None].clamp(least, most)
             closeness = (edge - squares).relu()
-            local.addcmul_(closeness, share * self.n_units / closeness.sum(dim=1, keepdim=True))
+            local.addcmul_(closeness, share * self.n_groups / closeness.sum(dim=1, keepdim=True))
         weights = fixed.repeat(len(places), 1).index_add_(1, positions, local)
         # With equal weights this is r / (n + 1) for the r-th score (eq-predictive-distribution).
-        levels = (weights.cumsum(dim=1) - weights / 2 + 0.5) / (self.n_units + PRIOR_ROWS + 1)
+        levels = (weights.cumsum(dim=1) - weights / 2 + 0.5) / (self.n_groups + PRIOR_ROWS + 1)
         # A huge score from a tiny scale must not multiply a large one into an error never seen.
         limits = (self._largest_error / scales[:, None]).clamp(min=PRIOR_SCORES[-1])
         # Nor can the scores narrow the share of a scale that is beyond all their own.
@@ -137,5 +137,5 @@ class Levels:
 
 def _interpolate(x: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
     right = torch.searchsorted(xs.detach(), x.detach(), right=True).clamp(1, xs.shape[1] - 1)
-    x0, x1, y0, y1 = (own.gather(1, at) for own in (xs, ys) for at in (right - 1, right))
+    x0, x1, y0, y1 = (ends.gather(1, at) for ends in (xs, ys) for at in (right - 1, right))
     return y0 + (y1 - y0) * (x - x0) / (x1 - x0).clamp(min=1e-300)

@@ -19,14 +19,14 @@ from uqmethods.surrogate.warps import Target
 
 
 class Part(NamedTuple):
-    """The queries that one calibration speaks for. Held-out rows name their own ``units``."""
+    """The queries that one calibration speaks for. Held-out rows name their groups."""
 
     rows: Indices
     centres: Tensor
     scales: Tensor
     places: Tensor
     calibration: Calibration
-    units: Indices | None = None
+    group_ids: Indices | None = None
 
 
 class ConformalDistribution:
@@ -43,7 +43,7 @@ class ConformalDistribution:
         self._parts, self._target = parts, target
         self.resolution = np.empty(sum(len(part.rows) for part in parts))
         for part in parts:
-            self.resolution[part.rows] = 1 / (part.calibration.n_units + 1)
+            self.resolution[part.rows] = 1 / (part.calibration.n_groups + 1)
 
     def bounds(self, below: float, above: float) -> Interval[Tensor]:
         """What y falls under with the first chance, and passes with the second."""
@@ -129,8 +129,8 @@ class ConformalDistribution:
     def _chances(self, x: Floats, side: int) -> Floats:
         def chances(levels: Levels, centres: Tensor, scales: Tensor, x: Tensor) -> Tensor:
             scores = (self._target.forward_about(x, centres) - centres) / scales
-            own, other = (levels.mirrored().chances(-scores), levels.chances(scores))[::side]
-            return torch.where(own < 0.5, own, (1 - other).clamp(min=0.5))
+            this_side, other = (levels.mirrored().chances(-scores), levels.chances(scores))[::side]
+            return torch.where(this_side < 0.5, this_side, (1 - other).clamp(min=0.5))
 
         return to_array(self._for_each_row(chances, x))
 
@@ -139,14 +139,14 @@ class ConformalDistribution:
         values, _ = np.broadcast_arrays(values, self.resolution)
         by_row = like(values.reshape(-1, len(self.resolution)).T, self._parts[0].centres)
         results = torch.empty_like(by_row)
-        for rows, centres, scales, places, calibration, units in self._parts:
+        for rows, centres, scales, places, calibration, group_ids in self._parts:
             size = 4 * BLOCK_NUMBERS[by_row.device.type]
             for block in row_blocks(len(rows), len(calibration.scores) + by_row.shape[1], size):
-                own_units = None if units is None else units[block]
-                levels = calibration.levels(places[block], scales[block], own_units)
-                own = rows[block].tolist()
-                results[own] = function(
-                    levels, centres[block, None], scales[block, None], by_row[own]
+                block_ids = None if group_ids is None else group_ids[block]
+                levels = calibration.levels(places[block], scales[block], block_ids)
+                positions = rows[block].tolist()
+                results[positions] = function(
+                    levels, centres[block, None], scales[block, None], by_row[positions]
                 )
         return results.T.reshape(values.shape)
 

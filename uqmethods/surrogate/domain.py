@@ -57,7 +57,9 @@ class Domain(State):
         blocks = row_blocks(len(V), len(points))
         nearest = torch.cat([torch.cdist(V[b].detach(), points).argmin(dim=1) for b in blocks])
         offsets = V - points[nearest], _terms(U, V) @ to_tensor(self._whitening, V.device)
-        return torch.stack([own.norm(dim=1) for own in offsets]) / like(self.limits[:, None], V)
+        return torch.stack([offset.norm(dim=1) for offset in offsets]) / like(
+            self.limits[:, None], V
+        )
 
 
 def _terms(U: Tensor, V: Tensor) -> Tensor:

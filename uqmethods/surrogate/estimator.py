@@ -14,7 +14,7 @@ from torch import Tensor
 from uqmethods.conformal.requests import Request
 from uqmethods.core.arrays import Flags, Floats, Table, Values, as_given, to_array, to_tensor
 from uqmethods.core.checks import check_count, check_fraction, check_groups, check_target
-from uqmethods.core.devices import check_device, prediction_device
+from uqmethods.core.devices import check_device, prediction_device, threads_for
 from uqmethods.core.estimator import Regressor
 from uqmethods.core.predictions import Gives, Interval
 from uqmethods.core.progress import progress
@@ -100,7 +100,7 @@ class Surrogate(Regressor):
                 "X and y have the same row labels in different orders. Pass y.loc[X.index] to "
                 "match them by label, or y.to_numpy() to match them by position."
             )
-        with progress(self.verbose, "step") as report_step:
+        with progress(self.verbose, "step") as report_step, threads_for(0):
             name = y.name if isinstance(y, pd.Series) and isinstance(y.name, str) else "y"
             rng = make_generator(self.random_state)
             state = fit(

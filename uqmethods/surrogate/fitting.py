@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 
 from uqmethods.core.arrays import Floats, Indices, to_array, to_tensor
+from uqmethods.core.outliers import is_failure_code
 from uqmethods.core.state import stack as stacked
-from uqmethods.core.suspects import is_failure_code
 from uqmethods.gp.estimator import informative_rows
 from uqmethods.surrogate.calibration import Calibration
 from uqmethods.surrogate.columns import Columns, Encoding
@@ -37,6 +37,8 @@ Bounds: TypeAlias = tuple[float | None, float | None]
 PILE = 5
 # A row is named if it errs by this many scales, and by over half the targets' own spread.
 OUTLYING = 6
+# A normal score passes this once in a hundred times.
+EXTREME = 2.33
 
 
 def fit(
@@ -66,15 +68,15 @@ def fit(
 
     found = Groups.found_in(U[rows, :n_numeric], rng) if groups is None else None
     labels = np.full(len(rows), -1) if found is None else found.labels(U[rows])
-    units = [np.arange(len(rows))] + [labels] * (found is not None)
+    group_ids = [np.arange(len(rows))] + [labels] * (found is not None)
     if groups is not None:
-        units = [labels := _numbered(groups[rows])]
-    folds = [Folds.of(own, rng) for own in units]
+        group_ids = [labels := _numbered(groups[rows])]
+    folds = [Folds.of(ids, rng) for ids in group_ids]
     if found is not None:
         folds[0] = folds[0].of_known(labels)
 
     ranges = zip(U[rows[:MOST_ROWS]].T, encoding.low, encoding.span, strict=False)
-    usual = [*(usual_strengths(*own) for own in ranges), usual_target_strengths(u, low, span)]
+    usual = [*(usual_strengths(*column) for column in ranges), usual_target_strengths(u, low, span)]
     peaks = np.r_[[np.zeros(n_numeric + 1)], np.transpose(usual)]
     prior = Prior(encoding.ties, n_numeric, has_groups=labels.max() >= 0)
     members = fit_members(
@@ -83,7 +85,7 @@ def fit(
 
     # A copy of a row has the held-out answers of the first of its kind.
     kinds = pd.DataFrame(np.c_[U, targets]).groupby([*range(U.shape[1] + 1)], sort=False).ngroup()
-    schemes = [_scheme(members, i, own, rows, kinds.to_numpy()) for i, own in enumerate(folds)]
+    schemes = [_scheme(members, i, plan, rows, kinds.to_numpy()) for i, plan in enumerate(folds)]
     outliers = _outliers(schemes[0], members.z)
     notes.outliers(targets, outliers)
     notes.warps(members.strengths, encoding, is_constant=not span)
@@ -134,7 +136,10 @@ def _without_codes(values: Floats, y: Floats, notes: Notes) -> tuple[Floats, Ind
 def _bounds(y: Floats, kept: Indices, given: Bounds, notes: Notes) -> tuple[Floats, np.ndarray]:
     """The ends that were given, and any other on which the targets pile up. Which were inferred."""
     ends = np.array(
-        [own if end is None else end for end, own in zip(given, (-np.inf, np.inf), strict=True)]
+        [
+            open_end if end is None else end
+            for end, open_end in zip(given, (-np.inf, np.inf), strict=True)
+        ]
     )
     if len(outside := kept[(y[kept] < ends[0]) | (y[kept] > ends[1])]):
         raise ValueError(
@@ -151,40 +156,42 @@ def _bounds(y: Floats, kept: Indices, given: Bounds, notes: Notes) -> tuple[Floa
 
 def _scheme(members: Members, i: int, folds: Folds, rows: Indices, kinds: Indices) -> Scheme:
     held, z = folds.held_out, members.z[folds.held_out]
-    stack = Stack.of(members.held_out[i], z, folds.units[held])
+    stack = Stack.of(members.held_out[i], z, folds.group_ids[held])
     centres, scales, _ = map(to_array, stack.combine(to_tensor(members.held_out[i])))
-    scores = members.optimism * (z - centres) / scales
+    scored, found = held, np.array([centres, scales, members.optimism * (z - centres) / scales])
     if i == 0:
-        # So that a value which was observed never gets a tiny chance at its own inputs.
-        far = np.argsort(-np.abs(scores))[: 2 + len(scores) // 50]
-        seen = _scores_when_seen(members, stack, held[far])
-        scores[far] = np.where(
-            scores[far] > 0, seen.clip(min=scores[far]), seen.clip(max=scores[far])
-        )
-    order = np.argsort(scores)
-    rising = held[order]
+        # A row that is extreme even to the model that saw it is entered with that score too. So
+        # a value which was observed never gets a tiny chance at its own inputs.
+        far = held[np.argsort(-np.abs(found[2]))[: 2 + len(held) // 50]]
+        seen = _when_seen(members, stack, far)
+        is_extreme = np.abs(seen[2]) > EXTREME
+        scored, found = np.r_[held, far[is_extreme]], np.c_[found, seen[:, is_extreme]]
+    order = np.argsort(found[2])
+    centres, scales, scores = found[:, order]
     calibration = Calibration(
-        members.V[rising],
-        centres[order],
-        scales[order],
-        scores[order],
-        folds.units[rising],
-        folds.folds[rising],
-        # So few units can look easy by luck, and the posterior knows better.
-        only_widens=bool(folds.units.max() < FEW_ROWS),
+        members.V[scored[order]],
+        centres,
+        scales,
+        scores,
+        folds.group_ids[scored[order]],
+        folds.folds[scored[order]],
+        # So few groups can look easy by luck, and the posterior knows better.
+        only_widens=bool(folds.group_ids.max() < FEW_ROWS),
     )
-    by_kind = np.full(len(kinds), -1)
-    by_kind[kinds[rows[rising]]] = np.arange(len(held))
+    by_kind, places = np.full(len(kinds), -1), np.argsort(order)[: len(held)]
+    by_kind[kinds[rows[held]]] = places
     positions = by_kind[kinds]
-    positions[rows[rising]] = np.arange(len(held))
+    positions[rows[held]] = places
     return Scheme(members.networks[i], stack, calibration, positions)
 
 
-def _scores_when_seen(members: Members, stack: Stack, rows: Indices) -> Floats:
+def _when_seen(members: Members, stack: Stack, rows: Indices) -> Floats:
+    """The centres, scales and scores of these rows, from the members that were fitted to them."""
     networks = stacked(members.networks[0]) if members.networks[0] else None
     V, groups = to_tensor(members.V[rows]), to_tensor(members.processes[-1].groups[rows])
-    centres, scales, _ = stack.combine(predict_members(members.processes, networks, V, groups))
-    return (members.z[rows] - to_array(centres)) / to_array(scales)
+    predicted = predict_members(members.processes, networks, V, groups)
+    centres, scales, _ = map(to_array, stack.combine(predicted))
+    return np.array([centres, scales, (members.z[rows] - centres) / scales])
 
 
 def _outliers(scheme: Scheme, z: Floats) -> Indices:

@@ -34,7 +34,9 @@ class Groups(State):
     @classmethod
     def _clustered(cls, U: Floats) -> Self | None:
         """Settings that were measured scatter about their group's."""
-        measured = [i for i, own in enumerate(U.T) if len(pd.unique(own)) >= len(U) / LEAST_TIE]
+        measured = [
+            i for i, column in enumerate(U.T) if len(pd.unique(column)) >= len(U) / LEAST_TIE
+        ]
         if (found := find_clusters(U, measured)) is None or len(found.columns) < 2:
             return None
         keys = found.centres * found.spans
@@ -46,9 +48,9 @@ class Groups(State):
         codes = {i: pd.factorize(column)[0] for i, column in enumerate(U.T)}
         # A sum of random integers stands for a combination of levels.
         keys = {
-            i: rng.integers(2**62, size=own.max() + 1)[own]
-            for i, own in codes.items()
-            if 2 < own.max() + 1 < len(U) / LEAST_TIE
+            i: rng.integers(2**62, size=levels.max() + 1)[levels]
+            for i, levels in codes.items()
+            if 2 < levels.max() + 1 < len(U) / LEAST_TIE
         }
         best, most = None, LEAST_TIE
         for _ in range(min(1 + MOST_SWEPT, len(keys) - 1)):

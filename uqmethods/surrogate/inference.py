@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from uqmethods.core.arrays import Flags, Floats, Indices, like, row_blocks, to_tensor
-from uqmethods.core.optimise import minimise, with_gradient
 from uqmethods.gp.covariance import BLOCK_NUMBERS
 from uqmethods.gp.likelihood import ScaleFreeLikelihood
+from uqmethods.surrogate.optimise import minimise, with_gradient
 from uqmethods.surrogate.prior import Prior, noise_factor_penalty, warp_penalty
 from uqmethods.surrogate.warps import log_slope, warp_inputs, warp_target
 
@@ -102,7 +102,9 @@ class Posterior:
         self, mode: Mode, V: Floats, z: Floats, is_seen: Flags, rng: np.random.Generator
     ) -> Floats:
         """Vectors (draws, chains, size). Each chain sees the rows in its own row of ``is_seen``."""
-        table = [to_tensor(own, self.device)[None] for own in (V, z, self.groups, mode.log_factors)]
+        table = [
+            to_tensor(values, self.device)[None] for values in (V, z, self.groups, mode.log_factors)
+        ]
 
         def energy(vectors: Floats, is_seen: Flags) -> tuple[Floats, Floats]:
             def of_batch(batch: slice) -> tuple[Floats, Floats]:

@@ -30,7 +30,9 @@ class Points(NamedTuple):
 
     def rows(self, block: slice) -> "Points":
         by_term, others = self[:2], self[2:]
-        return Points(*(own[:, :, block] for own in by_term), *(own[:, block] for own in others))
+        return Points(
+            *(part[:, :, block] for part in by_term), *(part[:, block] for part in others)
+        )
 
     def total_noise(self, factors: Tensor | float = 1.0) -> Tensor:
         return factors * self.noise + JITTER * self.variance
@@ -118,7 +120,7 @@ class _Stationary(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor, Tensor, Tensor, Tensor]:
         first, second, a, b, r, correlation = ctx.saved_tensors
         a, b, weighted = a[:, :, None], b[:, :, None], upstream * correlation
-        pulls = ctx.kernel.steepness(r).mul_(upstream).mul_(a).mul_(b.mT)
+        pulls = ctx.kernel.derivative(r).mul_(upstream).mul_(a).mul_(b.mT)
         return (
             None,
             pulls @ second - pulls.sum(dim=2, keepdim=True) * first,

@@ -32,19 +32,19 @@ NETWORK: dict[str, Any] = {"n_frequencies": 12}
 
 
 class Folds(NamedTuple):
-    """Each row's unit and fold, and the rows that are held out in their turn."""
+    """Each row's group and fold, and the rows that are held out in their turn."""
 
-    units: Indices
+    group_ids: Indices
     folds: Indices
     held_out: Indices
 
     @classmethod
-    def of(cls, units: Indices, rng: np.random.Generator) -> "Folds":
-        """The rows are in random order. Of very many units, the first few folds are enough."""
-        n_units = units.max() + 1
-        folds = (rng.permutation(n_units) % N_FOLDS)[units]
-        held_out = np.flatnonzero(folds < N_FOLDS * MOST_HELD_OUT / n_units)[:MOST_HELD_OUT]
-        return cls(units, folds, held_out)
+    def of(cls, group_ids: Indices, rng: np.random.Generator) -> "Folds":
+        """The rows are in random order. Of very many groups, the first few folds are enough."""
+        n_groups = group_ids.max() + 1
+        folds = (rng.permutation(n_groups) % N_FOLDS)[group_ids]
+        held_out = np.flatnonzero(folds < N_FOLDS * MOST_HELD_OUT / n_groups)[:MOST_HELD_OUT]
+        return cls(group_ids, folds, held_out)
 
     def of_known(self, groups: Indices) -> "Folds":
         """Hold out only the rows whose group stays known, through a row in another fold."""
@@ -104,9 +104,11 @@ def _sampled(
         for seen, new in scheme.each():
             rows = scheme.held_out[new]
             for part in np.unique(parts[rows]):
-                own = replace(process, kernel=process.kernel.draws(np.flatnonzero(denied == part)))
+                unaware = replace(
+                    process, kernel=process.kernel.draws(np.flatnonzero(denied == part))
+                )
                 is_own = parts[rows] == part
-                found = _predict(own.rows(seen), process, rows[is_own], posterior)
+                found = _predict(unaware.rows(seen), process, rows[is_own], posterior)
                 held_out[-1][0][:, new[is_own]] = found
     return Members(mode.strengths, V, z, [process], [[] for _ in schemes], held_out)
 
@@ -128,9 +130,11 @@ def _stacked(
     ensemble = DeepEnsemble(1, random_state=draw_seed(rng), device=str(posterior.device), **NETWORK)
     if V.shape[1] > 2 * NETWORK["n_frequencies"]:  # Most of so many inputs need no fine detail.
         ensemble.set_params(n_frequencies=0)
-    copies = ensemble.fit_copies(Rows(V[seen], z[seen], own.units[seen]) for own, seen, _ in splits)
+    copies = ensemble.fit_copies(
+        Rows(V[seen], z[seen], plan.group_ids[seen]) for plan, seen, _ in splits
+    )
     networks = [
-        [copy.state_ for copy, (own, _, _) in zip(copies, splits, strict=True) if own is scheme]
+        [copy.state_ for copy, (plan, _, _) in zip(copies, splits, strict=True) if plan is scheme]
         for scheme in schemes
     ]
 
@@ -163,7 +167,9 @@ def _process(posterior: Posterior, mode: Mode, vectors: Floats, V: Floats, z: Fl
 
 def _predict(process: Process, table: Process, rows: Indices, posterior: Posterior) -> Floats:
     posterior.report_step()
-    V, groups = (to_tensor(own[rows], posterior.device) for own in (table.inputs, table.groups))
+    V, groups = (
+        to_tensor(values[rows], posterior.device) for values in (table.inputs, table.groups)
+    )
     with torch.no_grad():
         return to_array(process.predict(V, groups))
 

@@ -92,7 +92,7 @@ class Notes:
         are_given: bool,
     ) -> None:
         first, z = schemes[0].calibration, members.z
-        errors = [np.abs(own.calibration.scores * own.calibration.scales).mean() for own in schemes]
+        errors = [np.abs(s.calibration.scores * s.calibration.scales).mean() for s in schemes]
         sentence = (
             "The prediction comes from a Gaussian process, averaged over its hyperparameters."
         )
@@ -106,13 +106,13 @@ class Notes:
             share = errors[0] / np.abs(z - z.mean()).mean()
             sentence += f" On held-out rows, its mean error was {100 * share:.3g}% of a constant's."
             sentence += " So the inputs explain little or nothing." * bool(share > 0.9)
-        units, n_folds = "groups" if are_given else "rows", len(np.unique(first.folds))
+        kind, n_folds = "groups" if are_given else "rows", len(np.unique(first.folds))
         self.all += [
             sentence,
-            f"The intervals were calibrated on {first.n_units:,} {units}, held out in {n_folds} "
+            f"The intervals were calibrated on {first.n_groups:,} {kind}, held out in {n_folds} "
             + ("folds." if n_folds > 1 else "fold.")
             + " They are for a point in a new group." * are_given
-            + _resolution(first.n_units, units),
+            + _resolution(first.n_groups, kind),
         ]
         if groups is not None:
             self.all.append(
@@ -120,7 +120,7 @@ class Notes:
                 f"{self._named(encoding.numeric[groups.inputs])}. Errors on a new group were "
                 f"{errors[1] / max(errors[0], 1e-12):,.1f} times as large as on a known one, and a "
                 "new one gets intervals of its own."
-                + _resolution(schemes[1].calibration.n_units, "groups")
+                + _resolution(schemes[1].calibration.n_groups, "groups")
             )
 
 
@@ -128,10 +128,10 @@ def _values(values: Floats) -> str:
     return listed([f"{value:g}" for value in pd.unique(values)])
 
 
-def _resolution(n_units: int, units: str) -> str:
-    if n_units >= (needed := min_calibration_size(alpha=0.05)):
-        return f" They resolve a chance down to 1 in {n_units + 1:,}."
+def _resolution(n_groups: int, kind: str) -> str:
+    if n_groups >= (needed := min_calibration_size(alpha=0.05)):
+        return f" They resolve a chance down to 1 in {n_groups + 1:,}."
     return (
-        f" A conformal 90% interval needs {needed} {units} to be held out, and only {n_units} "
+        f" A conformal 90% interval needs {needed} {kind} to be held out, and only {n_groups} "
         "could be. Its ends rest mostly on the model's own assumptions."
     )

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from uqmethods.core.arrays import Floats, Indices, like, to_tensor
 from uqmethods.core.devices import CPU
-from uqmethods.core.optimise import minimise
 from uqmethods.core.state import State
 from uqmethods.surrogate.inference import LEAST_GAIN, MAX_STEPS
+from uqmethods.surrogate.optimise import minimise
 
 # A variance beyond those of the held-out rows has never been checked, and counts this much again.
 EXTRAPOLATION = 3
@@ -27,9 +27,9 @@ class Stack(State):
     checked_sd: float
 
     @classmethod
-    def of(cls, members: Floats, z: Floats, units: Indices) -> Self:
+    def of(cls, members: Floats, z: Floats, group_ids: Indices) -> Self:
         """The best for these held-out predictions, (members, 2, rows). One member needs no fit."""
-        parameters, shares = np.zeros(len(members) + 4), 1 / np.bincount(units)[units]
+        parameters, shares = np.zeros(len(members) + 4), 1 / np.bincount(group_ids)[group_ids]
         # The constant variance starts from a small share of the typical squared error.
         start = np.r_[parameters[:-1], 2 * np.log(np.abs(members[0, 0] - z).mean() / 3 + 1e-15)]
         predicted, observed, weights = map(to_tensor, (members, z, shares))

@@ -51,7 +51,7 @@ class Answering(State):
             i: np.abs(values[:, i] - c) > rounding_of(np.array(c))
             for i, c in self.constants.items()
         }
-        return {i: own for i, own in rows.items() if own.any()}
+        return {i: differs for i, differs in rows.items() if differs.any()}
 
     def point(self, values: Tensor) -> Tensor:
         raise NotImplementedError
@@ -118,8 +118,8 @@ class Fitted(Answering):
 
     def is_consistent(self) -> bool:
         has_weights = all(
-            len(own.stack.parameters) == len(self.processes) + bool(own.networks) + 4
-            for own in self.schemes
+            len(scheme.stack.parameters) == len(self.processes) + bool(scheme.networks) + 4
+            for scheme in self.schemes
         )
         return has_weights and len(self.input_strengths) == len(self.encoding.numeric)
 
@@ -139,10 +139,10 @@ class Fitted(Answering):
             schemes = np.where(labels < 0, len(self.schemes) - 1, 0)
             for i in np.unique(schemes):
                 rows, scheme = np.flatnonzero(schemes == i), self.schemes[i]
-                own, groups = V[rows.tolist()], to_tensor(labels[rows], V.device)
-                members = predict_members(self.processes, scheme.ensemble, own, groups)
+                served, groups = V[rows.tolist()], to_tensor(labels[rows], V.device)
+                members = predict_members(self.processes, scheme.ensemble, served, groups)
                 centres, scales, _ = scheme.stack.combine(members)
-                yield Prediction(block.start + rows, scheme, own, members, centres, scales)
+                yield Prediction(block.start + rows, scheme, served, members, centres, scales)
 
     def _strangeness(self, values: Tensor, V: Tensor) -> Tensor:
         """At most 1 in the domain, and huge for a name, a blank or a constant that is new."""
@@ -182,13 +182,17 @@ class Fitted(Answering):
         return found[~found.index.duplicated()].sort_index()
 
     def held_out_in(self, scheme: int, alpha: float) -> pd.DataFrame:
-        own, positions = self.schemes[scheme].calibration, self.schemes[scheme].positions
-        centres, scales, places = map(to_tensor, (own.centres, own.scales, own.own_places))
-        part = Part(np.arange(len(centres)), centres, scales, places, own, own.units)
+        calibration, positions = self.schemes[scheme].calibration, self.schemes[scheme].positions
+        centres, scales, places = map(
+            to_tensor, (calibration.centres, calibration.scales, calibration.own_places)
+        )
+        part = Part(
+            np.arange(len(centres)), centres, scales, places, calibration, calibration.group_ids
+        )
         bounds = ConformalDistribution([part], self.target).bounds(alpha / 2, alpha / 2)
         columns = {"prediction": self.target.back(centres, centres)} | bounds._asdict()
         frame = pd.DataFrame(
-            {name: to_array(v) for name, v in columns.items()} | {"fold": own.folds}
+            {name: to_array(v) for name, v in columns.items()} | {"fold": calibration.folds}
         )
         rows = np.flatnonzero(positions >= 0)
         return frame.iloc[positions[rows]].set_axis(rows)
@@ -198,11 +202,11 @@ class Fitted(Answering):
         V, labels = self.inputs(values)
         draws = self.processes[0].sample(V, to_tensor(labels, V.device), n_samples, rng)
         # The move is itself in doubt, by about its own size.
-        doubts = like(rng.normal(size=n_samples), V)
+        normals = like(rng.normal(size=n_samples), V)
         for found in self._predictions(values):
             (mean, sd), centres = found.members[0, :, :, None], found.centres[:, None]
             rows, stretch = found.rows.tolist(), self._widened(values, found)[:, None] / sd
-            z = centres + stretch * (draws[rows] - mean) + doubts * (centres - mean)
+            z = centres + stretch * (draws[rows] - mean) + normals * (centres - mean)
             draws[rows] = self.target.back(z, centres)
         return draws
 

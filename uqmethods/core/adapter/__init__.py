@@ -1,6 +1,6 @@
-"""The only code that looks inside a model: ours or another library's, alone or in shells.
+"""The only code that looks inside a model: ours or another library's, alone or wrapped.
 
-A shell is a pipeline, a search or a target transform. The model that remains is the final one.
+A meta-estimator is a pipeline, a search or a target transform. What it wraps is the final model.
 """
 
 from uqmethods.core.adapter.abilities import (

@@ -15,7 +15,7 @@ from uqmethods.core.predictions import Gives
 
 
 def inside(model: Any) -> Any:
-    """The model that a shell holds, the fitted one if there is one. None if this is no shell."""
+    """The model that a meta-estimator holds, fitted if it is. None for any other estimator."""
     if isinstance(model, Pipeline):
         return model.steps[-1][1]
     if isinstance(model, TransformedTargetRegressor):
@@ -26,7 +26,7 @@ def inside(model: Any) -> Any:
 
 
 def layers(model: Any) -> Iterator[Any]:
-    """The model's shells from the outside in, and then its final model."""
+    """The model's meta-estimators from the outside in, and then its final model."""
     while model is not None:
         yield model
         model = inside(model)
@@ -42,9 +42,9 @@ def name_of(model: Any) -> str:
 
 def gives(model: Any) -> Gives:
     """What a model predicts. Ours say so, and another library's show it by their methods."""
-    *shells, final = layers(model)
+    *metas, final = layers(model)
     found = final.gives if isinstance(final, Regressor) else _foreign_gives(final)
-    if any(isinstance(shell, BaseSearchCV) for shell in shells):
+    if any(isinstance(meta, BaseSearchCV) for meta in metas):
         # The search has seen the calibration rows.
         return found & ~(Gives.CALIBRATED | Gives.GUARANTEE)
     return found

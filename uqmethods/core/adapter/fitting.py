@@ -27,8 +27,8 @@ from uqmethods.core.estimator import Rows
 from uqmethods.core.progress import progress
 from uqmethods.core.seeds import draw_seed
 
-# Unlike a search, these shells fit the model inside them exactly once.
-PLAIN_SHELLS = (Pipeline, TransformedTargetRegressor)
+# Unlike a search, these meta-estimators fit the model inside them exactly once.
+PLAIN_METAS = (Pipeline, TransformedTargetRegressor)
 
 
 def configured(model: Any, rng: np.random.Generator, device: str) -> Any:
@@ -72,15 +72,15 @@ def fit_copies(
 ) -> list[Any]:
     """One clone fitted to each subset of the rows. Our networks train as one batch."""
     core = _core(model)
-    fitted_shells: list[Any] = []
+    fitted_metas: list[Any] = []
 
     def tables_for_the_core() -> Iterator[Rows]:
         for subset in subsets:
-            own = rows if subset is None else _take(rows, subset)
+            taken = rows if subset is None else _take(rows, subset)
             if core is not model:
-                shells, own = _fit_shells(model, own)
-                fitted_shells.append(shells)
-            yield own
+                metas, taken = _fit_metas(model, taken)
+                fitted_metas.append(metas)
+            yield taken
 
     if is_our_model(core) and core.fits_in_batches:
         core_to_fit = clone(core).set_params(verbose=True) if verbose else core
@@ -89,13 +89,11 @@ def fit_copies(
         cores = []
         with progress(verbose, "fit", len(subsets)) as report_fit:
             for table in tables_for_the_core():
-                if is_our_model(core) and not cores:
-                    core.check_duration(len(table.y), len(subsets))
                 cores.append(_fit(clone(core), table))
                 report_fit()
     if core is model:
         return cores
-    return [_with_core(*pair, core) for pair in zip(fitted_shells, cores, strict=True)]
+    return [_with_core(*pair, core) for pair in zip(fitted_metas, cores, strict=True)]
 
 
 def _take(rows: Rows, subset: Indices) -> Rows:
@@ -105,14 +103,14 @@ def _take(rows: Rows, subset: Indices) -> Rows:
 
 
 def _core(model: Any) -> Any:
-    """What lies inside the plain shells."""
-    while isinstance(model, PLAIN_SHELLS) and inside(model) is not None:
+    """What lies inside the plain meta-estimators."""
+    while isinstance(model, PLAIN_METAS) and inside(model) is not None:
         model = inside(model)
     return model
 
 
 def _with_core(model: Any, core: Any, unfitted: Any) -> Any:
-    """The same shells around another core. A target transform also keeps an unfitted one."""
+    """The meta-estimators around another core. A target transform keeps an unfitted one too."""
     if _core(model) is model:
         return core
     if isinstance(model, Pipeline):
@@ -129,7 +127,7 @@ def _with_core(model: Any, core: Any, unfitted: Any) -> Any:
 
 
 class _StandIn(RegressorMixin, BaseEstimator):
-    """Takes the core's place while the shells are fitted, and keeps what they hand it."""
+    """Takes the core's place while the meta-estimators are fitted, and keeps what they hand it."""
 
     def fit(self, X: Any, y: Any) -> Self:
         self.seen_ = X, y
@@ -139,11 +137,11 @@ class _StandIn(RegressorMixin, BaseEstimator):
         """A target transform insists on this method, and never calls it."""
 
 
-def _fit_shells(model: Any, rows: Rows) -> tuple[Any, Rows]:
-    """The fitted shells, and the rows as the core must see them."""
-    shells = _fit(_with_core(clone(model), _StandIn(), _StandIn()), rows._replace(data={}))
-    X, y = _core(shells).seen_
-    return shells, rows._replace(X=X, y=y)
+def _fit_metas(model: Any, rows: Rows) -> tuple[Any, Rows]:
+    """The fitted meta-estimators, and the rows as the core must see them."""
+    metas = _fit(_with_core(clone(model), _StandIn(), _StandIn()), rows._replace(data={}))
+    X, y = _core(metas).seen_
+    return metas, rows._replace(X=X, y=y)
 
 
 def _fit(model: Any, rows: Rows) -> Any:

@@ -1,4 +1,4 @@
-"""Predictions from fitted models, through whatever shells they are in."""
+"""Predictions from fitted models, through whatever meta-estimators they are in."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -112,7 +112,7 @@ def predict_interval(model: Any, X: Any, alpha: Any, **options: Any) -> Interval
 
 
 def _transforms_target(model: Any) -> bool:
-    return any(hasattr(shell, "transformer_") for shell in [*layers(model)][:-1])
+    return any(hasattr(meta, "transformer_") for meta in [*layers(model)][:-1])
 
 
 def _are_alike(finals: Sequence[Any]) -> bool:
@@ -129,9 +129,9 @@ def _are_alike(finals: Sequence[Any]) -> bool:
 
 def _seen_by_final(model: Any, X: Any) -> Any:
     X = _readable(model, X)
-    for shell in layers(model):
-        if isinstance(shell, Pipeline) and len(shell) > 1:
-            X = shell[:-1].transform(X)
+    for meta in layers(model):
+        if isinstance(meta, Pipeline) and len(meta) > 1:
+            X = meta[:-1].transform(X)
     return X
 
 

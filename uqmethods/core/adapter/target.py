@@ -27,10 +27,10 @@ class TargetMap:
     """
 
     def __init__(self, model: Any, typical: float) -> None:
-        shells = [part for part in layers(model) if isinstance(part, TransformedTargetRegressor)]
-        for shell in shells:
-            check_is_fitted(shell)
-        self.transformers = [shell.transformer_ for shell in shells]
+        metas = [part for part in layers(model) if isinstance(part, TransformedTargetRegressor)]
+        for meta in metas:
+            check_is_fitted(meta)
+        self.transformers = [meta.transformer_ for meta in metas]
         self.y_sign = self.z_sign = 1.0
         self.low, self.high = -np.inf, np.inf
         if self:

@@ -8,7 +8,7 @@ from uqmethods.core.arrays import Flags, Floats, Indices
 LEAST_ROWS = 15
 # More than this share at one end are a part of the data.
 MOST_SHARE = 0.05
-# The gap before a suspect, in ranges of the other values.
+# The gap before an outlier, in ranges of the other values.
 LEAST_GAP = 2.0
 # A design may have real gaps, so an input needs a wider one.
 INPUT_GAP = 10.0

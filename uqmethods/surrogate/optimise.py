@@ -1,46 +1,16 @@
-"""The one optimiser: L-BFGS-B, for objectives that bring their gradient or get it by autograd."""
+"""L-BFGS-B, for objectives that get their gradient by autograd."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
 from scipy.optimize import OptimizeResult, minimize
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from uqmethods.core.arrays import Floats, to_array
 
 # L-BFGS-B remembers this many steps. More than its default costs nothing here, and saves steps.
 REMEMBERED_STEPS = 30
-
-
-@cache
-def _scipys_blas() -> ThreadpoolController:
-    return ThreadpoolController().select(prefix="libscipy_openblas")
-
-
-def descend(
-    objective: Callable[[Floats], tuple[float, Floats]],
-    start: Floats,
-    bounds: Floats | None = None,
-    callback: Any = None,
-    **options: Any,
-) -> OptimizeResult:
-    options["maxcor"] = REMEMBERED_STEPS
-    # Between the optimiser's tiny products, its idle threads spin and starve those of PyTorch.
-    with _scipys_blas().limit(limits=1):
-        return minimize(
-            objective,
-            start,
-            (),
-            "L-BFGS-B",
-            True,
-            bounds=bounds,
-            callback=callback,
-            options=options,
-        )
 
 
 def with_gradient(
@@ -74,5 +44,8 @@ def minimise(
         if len(values) > 5 and values[-6] - values[-1] < least_gain:
             raise StopIteration
 
-    end = descend(evaluate, start, callback=stop_when_settled, maxiter=max_steps)
+    options = {"maxiter": max_steps, "maxcor": REMEMBERED_STEPS}
+    end = minimize(
+        evaluate, start, (), "L-BFGS-B", True, callback=stop_when_settled, options=options
+    )
     return end.fun, end.x
