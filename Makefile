@@ -145,5 +145,5 @@ clean: ## Remove all that the build made, except .venv
 .venv/peers-installed: .venv/installed
 	.venv/bin/python -m pip install -q --no-deps uqregressors==1.0.13
 	.venv/bin/python -m pip install -q -c requirements.txt \
-		smt==2.15.0 catboost==1.2.10 ngboost==0.7.1 quantile-forest==1.4.2
+		smt==2.15.0 catboost==1.2.10 ngboost==0.7.1 quantile-forest==1.4.2 botorch==0.18.1
 	touch $@

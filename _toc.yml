@@ -38,6 +38,7 @@ parts:
       - file: book/recipes
       - file: book/sampling
       - file: book/exchangeability
+      - file: book/failure
       - file: book/design
       - file: book/beyond
   - caption: Reference

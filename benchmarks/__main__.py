@@ -10,12 +10,21 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks import peers, scale, surrogate
+from benchmarks import decisions, peers, scale, surrogate
 from benchmarks.case import measure
 from tools.provenance import describe_run
 from uqmethods.core.devices import check_device
 
-LIBRARIES = ("torch", "gpytorch", "scikit-learn", "mapie", "uqregressors", "smt", "catboost")
+LIBRARIES = (
+    "torch",
+    "gpytorch",
+    "scikit-learn",
+    "mapie",
+    "uqregressors",
+    "smt",
+    "catboost",
+    "botorch",
+)
 
 
 def main() -> None:
@@ -26,7 +35,7 @@ def main() -> None:
     arguments = parser.parse_args()
     device = arguments.device
     path = Path(__file__).parent / "results" / f"{check_device(device).type}.csv"
-    known = peers.CASES + surrogate.CASES + scale.CASES
+    known = peers.CASES + surrogate.CASES + decisions.CASES + scale.CASES
     every_case = [c for c in known if device != "cpu" or not c.cuda_only]
     cases = [c for c in every_case if re.search(arguments.only, f"{c.section} {c.name}")]
     if not cases:

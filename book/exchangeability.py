@@ -997,7 +997,7 @@ Two failures have no repair here. One is **extrapolation**: where there are no c
 there is no evidence for any weight to act on. The other is a change in $y$ given $x$, often called
 **concept shift**, as when you change the solver's turbulence model or go from the computer to the
 wind tunnel. In both cases you need new calibration runs of the new kind. A point that an optimiser
-has chosen is not exchangeable either, and [Designing with a surrogate](#sec-caution) measures what
+has chosen is not exchangeable either, and [Where to run next](#sec-caution) measures what
 that costs.
 
 ## Exercises

@@ -43,6 +43,7 @@ group = None  # A column that labels related rows, if there is one.
 features = None  # If the reader asks a question, its answer goes in one of these.
 keep = None
 drop = None
+censored = None
 sheet = None
 decimal = None
 alpha = 0.1
@@ -94,6 +95,7 @@ reading = dict(
     features=features,
     keep=keep,
     drop=drop,
+    censored=censored,
     sheet=sheet,
     decimal=decimal,
 )
@@ -125,7 +127,7 @@ report = uqmethods.make_report(
     new=new,
     new_sheet=new_sheet,
     alpha=alpha,
-    compare=compare,
+    compare=compare and not censored,
     n_jobs=jobs,
     random_state=seed,
     device=device,
@@ -195,14 +197,26 @@ figure(
 r"""
 ## Which inputs matter
 
-To measure an input's importance, we take many rows, replace that one input by its value in another
-row, and see how far the prediction moves. Half the mean square of the change, as a share of the
-prediction's variance in the target's own units, is known in sensitivity analysis as the *total Sobol index*. An input that acts
-together with another shares in the credit, so the indices can sum to more than one.
+An input's importance is its [total Sobol index](#sec-sobol): the share of the prediction's variance, in
+the target's own units, that would remain if all the other inputs were fixed. Each input is drawn from its
+own values in the file. An input that acts together with another shares in the credit, so the indices can
+sum to more than one.
 """
 
 # %%
 print(findings.importance.round(2).to_string())
+
+# %% [markdown]
+r"""
+## What to run next
+
+The report asks [`suggest`](#sec-active-learning) for the five new runs that would do most to lower the
+model's error, within the ranges of the file. It proposes none if the inputs do not vary independently,
+since some of them may then be results that you cannot set.
+"""
+
+# %%
+print(findings.next_runs.round(3).to_string(index=False))
 
 # %% [markdown]
 r"""

@@ -1103,19 +1103,9 @@ relative width over all the decades of life, and on fresh specimens it covers
 back. With no warp that is the mean of $y$. On a logarithmic scale it is the geometric mean, which
 lies near the median.
 
-Some questions concern a whole curve and not one point, and for those `model.sample(X, n_samples)`
-draws whole functions. It first draws a function $g$ from the prior, as a sum of random waves, along
-with noise $\boldsymbol{\varepsilon}$ for the training rows. It then corrects $g$ by kriging its
-misses {footcite:p}`wilson2020`:
-
-$$
-f(v) = g(v) + \mathbf{k}(v)^\top \mathbf{A}^{-1} \left(\mathbf{z} - \mathbf{g} - \boldsymbol{\varepsilon}\right).
-$$ (eq-surrogate-pathwise)
-
-Here $\mathbf{g}$ holds the values of $g$ at the training rows, and $\mathbf{k}(v)$ the covariances
-with them. Since $g$ and the noise average zero, $f$ has the posterior mean. What is left is the error
-that kriging would make on $g$, which has the posterior covariance. The result is a formula, so one
-seed gives the same function at any inputs. These draws are the posterior's own, and are not calibrated.
+Some questions concern a whole curve, or a whole fleet of units, and not one point. For those,
+`model.sample(X, n_samples)` [draws whole functions](#sec-paths), whose spread is that of the calibrated
+intervals less the noise.
 
 (surrogate-proof)=
 ## Where it fails

@@ -16,6 +16,7 @@ LAYERS = [
     {"gp", "neural", "metrics", "datasets"},
     {"conformal"},
     {"surrogate", "plots"},
+    {"decisions"},
     {"io"},
     {"report"},
     {"book"},

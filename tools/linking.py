@@ -27,6 +27,9 @@ METHODS = {
 ANY_METHOD = re.compile("|".join(rf"(?<![\w-])({names})(?![\w+-])" for names in METHODS.values()))
 DERIVED_IN = {
     "Surrogate": ["sec-surrogate"],
+    "probability": ["sec-design-scatter"],
+    "sobol": ["sec-sobol"],
+    "suggest": ["sec-active-learning"],
     "ExactGP": ["sec-gp"],
     "BBMMGP": ["sec-bbmm"],
     "MCDropout": ["sec-dropout"],

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from uqmethods.conformal.split import SplitConformal
     from uqmethods.core.predictions import Interval, Variance
     from uqmethods.core.warnings import DataWarning
+    from uqmethods.decisions.acquisition import suggest
+    from uqmethods.decisions.reliability import Probability, probability
+    from uqmethods.decisions.sensitivity import sobol
     from uqmethods.gp.bbmm import BBMMGP
     from uqmethods.gp.conjugate import ConvergenceError
     from uqmethods.gp.exact import ExactGP
@@ -44,6 +47,7 @@ __all__ = [
     "MeanEnsemble",
     "MultiOutput",
     "Predictions",
+    "Probability",
     "QuantileNetwork",
     "Report",
     "Runs",
@@ -58,8 +62,11 @@ __all__ = [
     "make_report",
     "min_calibration_size",
     "predict_file",
+    "probability",
     "read_runs",
     "save",
+    "sobol",
+    "suggest",
 ]
 
 # Each name is imported when it is first used, since PyTorch alone takes a second to load.
@@ -79,6 +86,7 @@ _HOMES = {
     "MeanEnsemble": "neural.ensemble",
     "MultiOutput": "conformal.multioutput",
     "Predictions": "report.predictions",
+    "Probability": "decisions.reliability",
     "QuantileNetwork": "neural.quantile",
     "Report": "report.reports",
     "Runs": "io.runs",
@@ -93,8 +101,11 @@ _HOMES = {
     "make_report": "report.making",
     "min_calibration_size": "conformal.ranks",
     "predict_file": "report.predictions",
+    "probability": "decisions.reliability",
     "read_runs": "io.runs",
     "save": "io.saving",
+    "sobol": "decisions.sensitivity",
+    "suggest": "decisions.acquisition",
 }
 
 if not TYPE_CHECKING:

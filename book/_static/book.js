@@ -112,9 +112,17 @@ function summariseBySection(html, terms, anchor) {
   return summary;
 }
 
+// A citation names the chapter that had the figure then. The gallery says where it is now.
+function followMovedFigure() {
+  const slug = location.hash.slice(1);
+  if (/^(fig|tab)-/.test(slug) && !document.getElementById(slug) && !document.querySelector(".gallery"))
+    location.replace(`gallery.html#${slug}`);
+}
+
 // The first change of state comes before MathJax starts.
 document.addEventListener("readystatechange", letEquationsWrap, { once: true });
 document.addEventListener("DOMContentLoaded", () => {
+  followMovedFigure();
   letFiguresGrow();
   if (typeof Search !== "undefined") Search.makeSearchSummary = summariseBySection;
   for (const link of document.querySelectorAll("a.permalink")) link.textContent = link.href;

@@ -178,3 +178,11 @@ def test_the_mobile_menu_leads_to_a_chapter(visit):
     link.click()
     page.wait_for_url("**/cqr.html")
     expect(page.locator("article h1").first).to_contain_text("quantile")
+
+
+def test_a_citation_of_a_figure_that_has_moved_still_leads_to_it(browser, address):
+    page = browser.new_page()
+    page.goto(f"{address}book/design.html#fig-design-gaps", wait_until="commit")
+    page.locator("li#fig-design-gaps > a").first.click()
+    page.wait_for_url("**/failure.html#fig-design-gaps")
+    page.close()

@@ -182,11 +182,9 @@ def test_draws_have_the_posteriors_moments(process, data):
     peer = GaussianProcessRegressor(2 * RBF(1.0), alpha=0.1, optimizer=None).fit(X, y - y.mean())
     X_new = X[0] + np.linspace(0, 1.5, 4)[:, None]
     mean, covariance = peer.predict(X_new, return_cov=True)
-    draws = model.sample(X_new, 40_000, random_state=0)
+    draws = np.hstack([model.sample(X_new, 4000, random_state=seed) for seed in range(10)])
     assert_allclose(draws.mean(axis=1), mean + y.mean(), atol=0.03)
     assert_allclose(np.cov(draws), covariance, atol=0.04 * covariance.max())
-    with pytest.raises(MemoryError, match="fewer rows"):
-        model.sample(np.zeros((10**6, 3)))
 
 
 @pytest.mark.parametrize("noise", [0, 0.1])
@@ -207,7 +205,7 @@ def test_on_a_grid_it_is_an_equal_mixture_of_two_kernels(rng):
     mean, sd = model.predict(X_new, return_std=True)
     assert_allclose(mean, alone[:, 0].mean(axis=0), atol=0.02)
     assert_allclose(sd**2, (alone[:, 1] ** 2).mean(axis=0) + alone[:, 0].var(axis=0), rtol=0.3)
-    draws = model.sample(X_new[:5], 20_000, random_state=0)
+    draws = np.hstack([model.sample(X_new[:5], 2000, random_state=seed) for seed in range(10)])
     assert_allclose(draws.var(axis=1), model.predict_variance(X_new[:5]).epistemic, rtol=0.08)
 
 

@@ -42,6 +42,14 @@ def test_a_sound_table_against_closed_forms(findings, rng):
     assert found.question.startswith("It leans on x0 and x1. Is each known before a run?")
 
 
+def test_the_next_runs_are_new_and_none_are_proposed_for_tied_inputs(findings, rng):
+    X = np.c_[rng.uniform(size=40), rng.integers(1, 9, 40)]
+    runs = findings(X, np.sin(4 * X[:, 0]) * X[:, 1]).next_runs
+    assert runs.shape == (5, 2) and runs["x0"].between(0, 1).all() and runs["x1"].dtype == int
+    angle = np.arange(-8.0, 13)
+    assert findings(np.c_[angle, 0.006 + 8e-5 * angle**2], np.sin(angle / 9)).next_runs.empty
+
+
 def test_importance_is_of_the_target_itself(findings, rng):
     X, rates = rng.uniform(size=(150, 2)), np.array([4.0, 2.0])
     # For a product of independent factors, the total index follows from their moments.

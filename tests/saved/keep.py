@@ -101,6 +101,7 @@ def later_models(X, y, cross):
     each = [uq.Surrogate().fit(with_units, y.rename(name)) for name in ("cl", "cd")]
     yield "report", uq.MultiOutput(uq.Surrogate()).join(each, ["cl", "cd"])
     yield "surrogate-pile-groups", uq.Surrogate().fit(X, y.clip(lower=0), GROUPS)
+    yield "surrogate-censored", uq.Surrogate().fit(X, y.clip(upper=1), censored=y > 1)
     members.FEW_ROWS = 40
     yield "surrogate-local", uq.Surrogate().fit(X, np.exp(y))
     yield "cross-replicates", cross(DEEP).fit(X.iloc[GROUPS], y)

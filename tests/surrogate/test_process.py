@@ -10,7 +10,6 @@ from scipy import integrate, stats
 from sklearn.gaussian_process.kernels import RBF, Matern
 
 from book.study import tables
-from uqmethods import Surrogate
 from uqmethods.core.devices import CPU
 from uqmethods.gp.likelihood import ScaleFreeLikelihood
 from uqmethods.surrogate import warps
@@ -18,6 +17,7 @@ from uqmethods.surrogate.groups import Groups
 from uqmethods.surrogate.inference import hamiltonian
 from uqmethods.surrogate.kernel import JITTER, Kernel
 from uqmethods.surrogate.optimise import minimise
+from uqmethods.surrogate.paths import Deviations
 from uqmethods.surrogate.prior import FREEDOM, Prior, noise_factor_penalty
 from uqmethods.surrogate.process import Process
 from uqmethods.surrogate.stacking import Stack
@@ -136,7 +136,7 @@ def test_a_prediction_from_neighbours_is_near_the_whole_and_does_not_jump(rng):
 
 
 @pytest.mark.parametrize("noise", [-4, -25])
-def test_whole_functions_have_the_posteriors_mean_and_covariance(noise, rng):
+def test_whole_functions_have_the_posteriors_correlations(noise, rng):
     process = process_of(rng, noise=noise, rough=noise / 2, group=-40)
     new = rng.uniform(-0.5, 0.5, (6, 2))
     K, noise = by_hand(process.kernel, np.r_[process.inputs, new], np.arange(31))
@@ -148,24 +148,9 @@ def test_whole_functions_have_the_posteriors_mean_and_covariance(noise, rng):
         (K[25:, 25:] - K[25:, :25] @ inverse @ K[:25, 25:]) * (centred @ inverse @ centred) / 25
     )
     V, groups, sds = torch.tensor(new), torch.full((6,), -1), np.sqrt(covariance.diagonal())
-    draws = np.hstack([process.sample(V, groups, 500, rng) for _ in range(12)])
-    assert_allclose(
-        (draws.mean(axis=1) - process.predict(V, groups)[0].numpy()) / sds, 0, atol=0.06
-    )
-    assert_allclose(np.cov(draws) / np.outer(sds, sds), covariance / np.outer(sds, sds), atol=0.2)
-
-
-@pytest.mark.parametrize("n", [40, 260])
-def test_one_seed_gives_the_same_functions_at_any_inputs(n, rng, quick_surrogate):
-    X, y, X_new, _ = tables.clean(rng, n)
-    model = Surrogate().fit(X, y)
-    draws = model.sample(X_new, 50, random_state=3)
-    assert draws.shape == (500, 50)
-    assert_allclose(model.sample(X_new[7:9], 50, random_state=3), draws[7:9], rtol=1e-6)
-    assert not np.allclose(model.sample(X_new, 50), draws)
-    lower, upper = np.quantile(draws, [0.05, 0.95], axis=1)
-    assert np.mean((lower < tables.response(X_new)) & (tables.response(X_new) < upper)) > 0.6
-    assert np.mean(upper - lower) < np.mean(np.diff(model.predict_interval(X_new), axis=0))
+    draws = np.hstack([Deviations(process, 500, rng, V.device)(V, groups)[0] for _ in range(12)])
+    assert_allclose(draws.mean(axis=1), 0, atol=0.06)
+    assert_allclose(np.cov(draws), covariance / np.outer(sds, sds), atol=0.2)
 
 
 @pytest.mark.parametrize("strength", [0.0, 0.7, 9.0, -4.0])

@@ -30,7 +30,8 @@ class Gallery(SphinxDirective):
                 source = f'src="../figures/{slug}.png" loading="lazy"'
                 image = f'<img {source} alt="{text}" class="dark-light">'
                 cards.append(
-                    f'<li><a href="../{record["page"]}">{image if slug.startswith("fig-") else ""}'
+                    f'<li id="{slug}"><a href="../{record["page"]}">'
+                    f"{image if slug.startswith('fig-') else ''}"
                     f"<code>{slug}</code></a> {text}.<br>{downloads(record)}</li>"
                 )
             if cards:

@@ -19,13 +19,14 @@ COLOURS = {
     "bbmm": "#88CCEE",
     "dropout": "#DDAA33",
     "ensemble": "#882255",
+    "surrogate": "#EE7733",
     "neutral": "#777777",
 }
 
 
 # The colour and marker of each method of the study. Peers are black.
 STYLES = {
-    "Surrogate": ("#EE7733", "*"),
+    "Surrogate": (COLOURS["surrogate"], "*"),
     "Exact GP": (COLOURS["gp"], "o"),
     "BBMM GP": (COLOURS["bbmm"], "o"),
     "MC dropout": (COLOURS["dropout"], "o"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy import optimize, special
 
 from uqmethods.conformal.ranks import (
     RankedScores,
@@ -50,6 +51,19 @@ class Request:
         if confidence is not None and all(rates):
             confidence = (1 + confidence) / 2  # Either side may be the one that falls short.
         return [replace(self, alpha=rate, confidence=confidence) for rate in rates]
+
+    def average_rate(self, n_scores: int) -> float:
+        """The rate to ask for on average, so that the true one is at most alpha with confidence.
+
+        The true rate beyond the r-th of n scores has the distribution Beta(r, n + 1 - r).
+        """
+        if self.confidence is None or not self.alpha:
+            return self.alpha
+        n, wanted = n_scores + 1, self.confidence
+        rank = optimize.brentq(
+            lambda r: special.betainc(r, n - r, self.alpha) - wanted, 1e-9, n - 1e-9
+        )
+        return rank / n
 
     def threshold(self, ranked: RankedScores, where: str = "") -> float:
         n = ranked.n_groups

@@ -123,3 +123,10 @@ def _mildest_knees(tails: Floats) -> Floats:
 
 def _skewness(standard: Floats) -> Floats:
     return np.mean(standard * standard * standard, axis=0)
+
+
+def restored(X: Floats) -> Floats:
+    """Columns that were scaled and scaled back, rounded to the 13 digits that survive that."""
+    sizes = np.nan_to_num(np.fmax.reduce(np.abs(X)))
+    decimals = 12 - np.floor(np.log10(np.where(sizes > 0, sizes, 1))).astype(int)
+    return np.column_stack([column.round(n) + 0.0 for column, n in zip(X.T, decimals, strict=True)])

@@ -117,6 +117,19 @@ class ConjugateGradients:
             to_array(weights[:, 0]), likelihood, pivots, neighbours, n_iter, residual
         )
 
+    def system_of(self, posterior: Posterior, device: torch.device) -> System:
+        solution = posterior.solution
+        assert isinstance(solution, IterativeSolution)
+        pattern = Pattern(*(to_tensor(p, device) for p in (solution.pivots, solution.neighbours)))
+        return self._system(posterior.covariance(device), pattern)
+
+    def inverse_times(self, posterior: Posterior, columns: Tensor) -> Tensor:
+        allowed, system = (
+            self.tolerance * columns.norm(dim=0),
+            self.system_of(posterior, columns.device),
+        )
+        return system.solve(columns, lambda _, residuals: residuals.norm(dim=0) / allowed)[0]
+
     def explainer(self, posteriors: Sequence[Posterior]) -> Callable[[Tensor], Explainer]:
         (posterior,) = posteriors
         return lambda X: _IterativeVariances(self, posterior, X)
@@ -126,10 +139,9 @@ class _IterativeVariances:
     """Solves for the columns k of the new rows, each until its own variance is settled."""
 
     def __init__(self, solver: ConjugateGradients, posterior: Posterior, X: Tensor) -> None:
-        solution, self.covariance = posterior.solution, posterior.covariance(X.device)
+        solution, self.system = posterior.solution, solver.system_of(posterior, X.device)
         assert isinstance(solution, IterativeSolution)
-        pattern = Pattern(*(to_tensor(p, X.device) for p in (solution.pivots, solution.neighbours)))
-        self.system = solver._system(self.covariance, pattern)
+        self.covariance = self.system.covariance
         self.tolerance = GRADIENT_TOLERANCE if X.requires_grad else VARIANCE_TOLERANCE
         self.subspace = None
         if X.shape[-2] >= ROWS_FOR_SUBSPACE:

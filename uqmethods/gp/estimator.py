@@ -6,22 +6,27 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from uqmethods.core.arrays import Floats, Indices, Table, to_array, to_tensor
+from uqmethods.core.arrays import Floats, Indices, Table, Values, to_tensor
 from uqmethods.core.checks import (
     check_choice,
     check_count,
+    check_fraction,
     check_positive,
     check_training_data,
     check_vectors,
 )
-from uqmethods.core.devices import check_device, free_bytes, threads_for
-from uqmethods.core.encoding import Scaling
+from uqmethods.core.devices import check_device, prediction_device, threads_for
+from uqmethods.core.encoding import Scaling, restored
 from uqmethods.core.estimator import NormalModel
+from uqmethods.core.functions import CURVES, Functions
+from uqmethods.core.predictions import Interval
 from uqmethods.core.progress import progress
 from uqmethods.core.seeds import Seed, make_generator
 from uqmethods.core.state import from_state
@@ -30,6 +35,7 @@ from uqmethods.gp.covariance import Covariance, covariance_of
 from uqmethods.gp.custom import CustomKernel, built, described, scales_of
 from uqmethods.gp.kernels import KERNELS
 from uqmethods.gp.likelihood import factorise
+from uqmethods.gp.paths import ProcessPaths
 from uqmethods.gp.posterior import Posterior, Process, Processes, Solver
 from uqmethods.gp.search import Search
 
@@ -231,28 +237,37 @@ class GaussianProcess(NormalModel):
             covariance_of(kernel, inputs, row_noises, lengths, signal, noise),
         )
 
+    def predict_interval(
+        self, X: Table | Values, *, alpha: float = 0.1, joint: bool = False
+    ) -> Interval[Values]:
+        """The central ``1 - alpha`` interval of a new y.
+
+        With ``joint``, the band holds new values at all these rows at once, as along a curve.
+        """
+        if joint:
+            half, inputs = check_fraction(alpha) / 2, self.inputs(X).detach()
+            alpha = sum(self.functions(CURVES, 0).joint_rates(inputs, half, half))
+        return super().predict_interval(X, alpha=alpha)
+
     def sample(self, X: Table | Tensor, n_samples: int = 1, *, random_state: Seed = None) -> Floats:
-        """Joint draws of the mean function f, without noise, of shape (rows, n_samples)."""
-        inputs = self.inputs(X).detach()
-        state, rng = self.state_, make_generator(random_state)
-        # Five m x m matrices for the eigenvectors, and twelve n x m ones for an iterative solve.
-        m, n = len(inputs), self.n_rows_
-        if 8 * (5 * m * m + 12 * m * n) > free_bytes(inputs.device):
-            raise MemoryError(f"Joint draws at {m:,} rows do not fit in memory. Use fewer rows.")
-        normals = rng.normal(size=(m, check_count(n_samples, "n_samples")))
-        standard = state.x_scaling.apply(inputs)
-        draws = []
-        for posterior in state.posteriors:
-            mean, covariance = posterior.joint(standard, self._solver())
-            # The posterior covariance is often singular, which Cholesky would refuse.
-            values, vectors = torch.linalg.eigh(covariance)
-            root = (vectors * values.clamp(min=0).sqrt()) @ vectors.T
-            draws.append((to_array(mean[:, None]), to_array(root @ inputs.new_tensor(normals))))
-        means, deviations = map(np.array, zip(*draws, strict=True))
-        # Each draw comes from one posterior of the mixture, and is widened about the whole's mean.
-        centre, chosen = means.mean(axis=0), rng.integers(len(means), size=(1, 1, n_samples))
-        offsets = np.take_along_axis(means - centre + deviations, chosen, axis=0)[0]
-        return state.y_scaling.invert(centre + math.sqrt(state.variance_scale) * offsets)
+        """Draws of the whole function f, without noise, of shape (rows, n_samples).
+
+        One seed and one ``n_samples`` give the same functions at any X, in time that is linear in
+        its rows. They are sums of random waves, whose spread is right to within a few per cent.
+        """
+        return self.functions(n_samples, random_state).values(X)
+
+    def functions(self, n_samples: int, random_state: Seed) -> Functions:
+        check_is_fitted(self)
+        n_samples, rng = check_count(n_samples, "n_samples"), make_generator(random_state)
+        device = prediction_device(self.device)
+        paths = ProcessPaths(self.state_, self._solver(), n_samples, rng, device)
+        return Functions(paths, lambda X: self.inputs(X).detach(), n_samples)
+
+    def training_inputs(self) -> pd.DataFrame:
+        check_is_fitted(self)
+        X = self.state_.x_scaling.invert(self.state_.best.inputs)
+        return pd.DataFrame(restored(X), columns=getattr(self, "feature_names_in_", None))
 
 
 def _held_out_variance_scale(

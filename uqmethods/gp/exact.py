@@ -61,6 +61,10 @@ class Cholesky:
         factor, weights, likelihood = factorise(covariance, y)
         return CholeskySolution(to_array(weights), likelihood, to_array(factor))
 
+    def inverse_times(self, posterior: Posterior, columns: Tensor) -> Tensor:
+        assert isinstance(posterior.solution, CholeskySolution)
+        return torch.cholesky_solve(columns, to_tensor(posterior.solution.factor, columns.device))
+
     def explainer(self, posteriors: Sequence[Posterior]) -> Callable[[Tensor], Explainer]:
         solutions = [p.solution for p in posteriors if isinstance(p.solution, CholeskySolution)]
         # LAPACK reads a matrix by columns. Ones on the diagonal keep the padding out of the solve.

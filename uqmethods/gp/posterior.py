@@ -67,16 +67,6 @@ class Posterior(State):
         inputs, row_noise = to_tensor(self.inputs, device), to_tensor(self.row_noise, device)
         return covariance_of(self.kernel, inputs, row_noise, self.lengths, self.signal, self.noise)
 
-    def joint(self, X: Tensor, solver: "Solver") -> tuple[Tensor, Tensor]:
-        """The mean of f at X, and its whole covariance (eq-gp-posterior)."""
-        prior = self.covariance(X.device)
-        points = prior.scaled(X)
-        cross = prior.between(prior.points, points)
-        whole = prior.between(points, points)
-        (u,), (v,) = solver.explainer([self])(X)(cross[None], whole.diagonal()[None])
-        mean = to_tensor(self.solution.weights, X.device) @ cross
-        return mean, whole - u.T @ v
-
     @property
     def new_noise(self) -> float:
         """The noise variance of a new observation: the mean of the rows' own."""
@@ -118,6 +108,8 @@ class Solver(Protocol):
         """Maximise the likelihood of all rows, from the best of the starts."""
 
     def solve(self, covariance: Covariance, y: Tensor, rng: np.random.Generator) -> Solution: ...
+
+    def inverse_times(self, posterior: Posterior, columns: Tensor) -> Tensor: ...
 
     def explainer(self, posteriors: Sequence[Posterior]) -> Callable[[Tensor], Explainer]:
         """Prepare for variances. The result is called with the new inputs, once for each X."""

@@ -512,9 +512,6 @@ class Fitted(Answering):
         arrays = {name: to_array(values) for name, values in columns.items()}
         return pd.DataFrame(arrays | {"fold": record.folds}, record.rows).sort_index()
 
-    def sample(self, values: Tensor, n_samples: int, rng: np.random.Generator) -> Tensor:
-        raise ValueError("A Surrogate from an earlier release cannot draw functions. Fit it again.")
-
 
 CLASSES: dict[str, type] = {
     "Domain": Domain,

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from uqmethods.core.words import listed, rows_named
@@ -34,6 +35,8 @@ def question(table: FileTable, doubt: str, answers: Mapping[str, tuple[str, Any]
         if isinstance(value, Mapping):
             value = {typed(name): cells for name, cells in value.items()}
             given = [f"{name}={cell}" for name, cells in value.items() for cell in cells]
+        elif isinstance(value, str):
+            given = [value := typed(value)]
         else:
             given = [",".join(value := [*map(typed, value)])]
         flags = " ".join(f'--{keyword} "{text}"' for text in given)
@@ -117,6 +120,7 @@ def flags_of_failed_runs(
         if all(field.only(is_stuck).texts.nunique() == 1 for field in rest):
             continue  # Replicates of one setting may well agree.
         if i not in decided:
+            is_top = y.values[is_stuck].min() >= np.median(y.values)
             names = [field.name for field in rest if features or not roles.why_no_input(field)]
             raise question(
                 table,
@@ -125,6 +129,11 @@ def flags_of_failed_runs(
                 f"{y.values[is_stuck][0]:g} there.",
                 {
                     "To leave those rows out": ("drop", {flag.name: states}),
+                    **(
+                        {"If they are run-outs": ("censored", {flag.name: states})}
+                        if is_top
+                        else {}
+                    ),
                     "To use them without it": ("keep", {flag.name: [*flag.texts.unique()]}),
                     "If it is an input": ("features", [*names, flag.name]),
                 },

@@ -11,6 +11,10 @@ from uqmethods.core.arrays import Floats, Indices, to_array, to_tensor
 from uqmethods.core.design import without_blanks
 from uqmethods.core.folds import groups_or_settings
 from uqmethods.core.outliers import is_failure_code
+from uqmethods.core.warnings import inner
+from uqmethods.decisions.acquisition import suggest
+from uqmethods.decisions.sensitivity import sobol
+from uqmethods.decisions.space import Space
 from uqmethods.io.runs import Runs
 from uqmethods.report.evaluation import forecast
 from uqmethods.surrogate.estimator import Surrogate
@@ -20,9 +24,7 @@ from uqmethods.surrogate.state import Fitted
 N_FOLDS, ENOUGH_ROWS, ENOUGH_GROUPS, MOST_TEST_ROWS = 4, 100, 30, 5000
 # Errors are ratios, and axes logarithmic, if the middle four fifths span more than this factor.
 WIDE_RANGE = 10
-# The model is asked about this many rows for each input, and about no more in all.
-SHUFFLED_ROWS, MOST_SHUFFLED = 2000, 12_000
-N_POINTS, MOST_NAMES, N_BINS = 60, 12, 5
+N_POINTS, MOST_NAMES, N_BINS, N_NEXT_RUNS = 60, 12, 5, 5
 ORDER = "order of the rows"
 
 
@@ -77,6 +79,9 @@ class Assessment:
         return groups_or_settings(without_blanks(self.state.columns.read(self.X)), self.runs.groups)
 
     def _with_truth(self, answers: pd.DataFrame) -> pd.DataFrame:
+        """A run-out has none, and is left out."""
+        if self.runs.censored is not None:
+            answers = answers[~self.runs.censored.to_numpy()[answers.index]]
         rows = answers.index
         return answers.assign(y=self.y.to_numpy()[rows], row=rows, group=self.groups[rows])
 
@@ -99,8 +104,8 @@ class Assessment:
         share = min(1 / N_FOLDS, MOST_TEST_ROWS / len(places))
         folds, parts = places // np.ceil(share * (places.max() + 1)), []
         for is_new in folds == np.unique(folds)[:N_FOLDS, None]:
-            groups = None if self.runs.groups is None else self.runs.groups[~is_new]
-            model = clone(self.model).fit(self.X[~is_new], self.y[~is_new], groups)
+            columns = self.X, self.y, self.runs.groups, self.runs.censored
+            model = clone(self.model).fit(*(None if c is None else c[~is_new] for c in columns))
             if len(rows := np.setdiff1d(np.flatnonzero(is_new), self.state.set_aside)):
                 parts.append(forecast(model, self.X.iloc[rows], self.alpha).set_axis(rows))
                 found = self._with_truth(pd.concat(parts))
@@ -125,25 +130,28 @@ class Assessment:
         return float(ours / of_constant) if of_constant else 1.0
 
     @cached_property
-    def importance(self) -> pd.Series:
-        """Half the mean square change of the prediction when one input is redrawn, as a share of
-        the prediction's variance. For independent inputs this is Sobol's total index."""
-        varied = [
-            name
-            for name in self.X.columns[np.unique(self.state.encoding.sources)]
-            if self.X[name].nunique() > 1
-        ]
-        rng, n = (
-            np.random.default_rng(self.seed),
-            min(SHUFFLED_ROWS, MOST_SHUFFLED // (1 + len(varied))),
-        )
-        base, other = (self.X.iloc[rng.integers(len(self.X), size=n)] for _ in range(2))
-        frames = [base, *(base.copy() for _ in varied)]
-        for frame, name in zip(frames[1:], varied, strict=True):
-            frame[name] = other[name].to_numpy()
-        predicted = self.model.predict(pd.concat(frames)).reshape(len(frames), n)
-        shares = ((predicted[1:] - predicted[0]) ** 2).mean(axis=1) / (2 * predicted.var() or 1)
-        return pd.Series(shares, varied).sort_values(ascending=False)
+    def indices(self) -> pd.DataFrame:
+        """Sobol's, from the largest, with each input drawn from its own values in the file."""
+        varied = self.X.columns[np.unique(self.state.encoding.sources)]
+        if varied.empty:
+            return pd.DataFrame({"total": []})
+        with inner():
+            found = sobol(self.model, self.X[varied], random_state=self.seed)
+        return found.sort_values("total", ascending=False)
+
+    @cached_property
+    def has_tied_inputs(self) -> bool:
+        return Space(self.model).is_tied
+
+    @cached_property
+    def next_runs(self) -> pd.DataFrame:
+        """Tied inputs may be results, which nobody can set."""
+        if self.has_tied_inputs or self.indices.empty:
+            return self.X.iloc[:0]
+        with inner():
+            return suggest(self.model, N_NEXT_RUNS, random_state=self.seed)[
+                self.X.columns.intersection(self.indices.index)
+            ]
 
     @cached_property
     def central_row(self) -> pd.DataFrame:

@@ -23,11 +23,14 @@ def _say(sentence: str) -> None:
 
 
 def _choices(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
-    choices = defaultdict(list)
+    choices: dict[str, list[str]] = defaultdict(list)
     for pair in pairs:
         name, sign, value = pair.rpartition("=")
         if re.search("=[<>]$", name):  # As in life=>=2e6.
             name, value = name[:-2], f"{name[-1]}={value}"
+        if not sign and option.name == "censored":
+            choices[pair] = []
+            continue
         if not sign:
             raise click.BadParameter(f"write it as COLUMN=VALUE; got {pair!r}.")
         choices[name].append(value)
@@ -90,6 +93,13 @@ def commands() -> None:
 )
 @click.option(
     "--drop", multiple=True, metavar="COLUMN=VALUE", callback=_choices, help="Leave such rows out."
+)
+@click.option(
+    "--censored",
+    multiple=True,
+    metavar="COLUMN[=VALUE]",
+    callback=_choices,
+    help="Such rows are run-outs: their true target is above the one given.",
 )
 @sheet
 @decimal

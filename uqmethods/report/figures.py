@@ -38,9 +38,9 @@ def draw_held_out(ax: Axes, held_out: pd.DataFrame, label: str, colour: str = CO
     ax.legend(frameon=False, loc="upper left", fontsize="small", handletextpad=0)
 
 
-def draw_importance(ax: Axes, importance: pd.Series) -> None:
-    shares = importance[:MOST_BARS]
-    bars = ax.barh(range(len(shares)), shares, color=COLOUR)
+def draw_importance(ax: Axes, indices: pd.DataFrame) -> None:
+    shares, lower, upper = (indices[f"total{end}"][:MOST_BARS] for end in ("", "_lower", "_upper"))
+    bars = ax.barh(range(len(shares)), shares, xerr=[shares - lower, upper - shares], color=COLOUR)
     ax.bar_label(bars, [f"{share:.0%}" if share >= 0.005 else "<1%" for share in shares], padding=3)
     ax.set_yticks(range(len(shares)), [*map(literal, shares.index)])
     ax.set(xlabel="Share of the variation", xticks=[], ylim=(len(shares) - 0.4, -0.6))

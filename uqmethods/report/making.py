@@ -25,6 +25,7 @@ def make_report(
     keep: Choice | None = None,
     drop: Choice | None = None,
     decimal: str | None = None,
+    censored: Choice | str | None = None,
     new: str | os.PathLike[str] | None = None,
     new_sheet: str | None = None,
     alpha: float = 0.1,
@@ -41,7 +42,7 @@ def make_report(
 
     Parameters
     ----------
-    group, features, sheet, keep, drop, decimal
+    group, features, sheet, keep, drop, decimal, censored
         As for :func:`~uqmethods.read_runs`.
     new, new_sheet
         A file of inputs to predict, and its sheet.
@@ -62,7 +63,11 @@ def make_report(
         raise ValueError(
             f"Give a target, and an alpha between 0 and 1; got {target!r} and {alpha}."
         )
-    table, all_runs = read_each(path, targets, group, features, sheet, keep, drop, decimal)
+    if compare and censored:
+        raise ValueError("The other methods cannot take run-outs, so they cannot be compared.")
+    table, all_runs = read_each(
+        path, targets, group, features, sheet, keep, drop, decimal, censored
+    )
     with errors_naming(path):
         for runs in all_runs:
             check_runs(runs)

@@ -60,7 +60,7 @@ def _image(draw: Callable[..., Any], *arguments: Any, size: tuple[float, float] 
 
 def _section(findings: "Findings") -> dict[str, Any]:
     model = findings.assessment
-    shares, held_out = model.importance, model.held_out
+    shares, held_out = model.indices, model.held_out
     worst = [*coverage_along(model.X, held_out).items()][:MOST_COVERAGES]
     bars = 5, 0.6 + 0.3 * min(len(shares), figures.MOST_BARS)
     outliers = held_out.loc[model.state.outliers[:MOST_OUTLIERS], [*OUTLIER_COLUMNS]]

@@ -66,8 +66,13 @@ class Findings:
 
     @property
     def importance(self) -> pd.Series:
-        """For each input, the share of the prediction's variance in which it has a part."""
-        return self.assessment.importance
+        """Each input's total index from :func:`~uqmethods.sobol`, with the file's own values."""
+        return self.assessment.indices["total"].rename(None)
+
+    @property
+    def next_runs(self) -> pd.DataFrame:
+        """Up to five new runs from :func:`~uqmethods.suggest`. None if the inputs are tied."""
+        return self.assessment.next_runs
 
     @property
     def columns(self) -> pd.DataFrame:
@@ -143,7 +148,8 @@ def findings_of(
     say(f"Fitting {runs.y.name} to {len(runs.y):,} rows of {runs.X.shape[1]} input(s).")
     model = Surrogate(bounds, random_state=seed, device=device)
     with inner():
-        assessment = Assessment(runs, runs.y, model.fit(runs.X, runs.y, runs.groups), alpha, seed)
+        model.fit(runs.X, runs.y, runs.groups, runs.censored)
+        assessment = Assessment(runs, runs.y, model, alpha, seed)
         say("Testing it, with further fits to fewer rows.")
         judgement, comparison = judge(assessment, n_rows_in_file), None
         if compares:
@@ -160,7 +166,8 @@ def joined(findings: dict[str, Findings]) -> Surrogate | MultiOutput:
 def own_predictions(table: FileTable, findings: dict[str, Findings], alpha: float) -> Predictions:
     answers = {}
     for name, found in findings.items():
-        answers[name] = found.held_out.set_axis(found.assessment.y.index[found.held_out.index])
+        held_out = found.assessment.model.held_out_predictions(alpha=alpha)
+        answers[name] = held_out.set_axis(found.assessment.y.index[held_out.index])
     notes = ["It has each row's interval, from models that did not see that row."]
     if any(len(rows) < len(table.rows) for rows in answers.values()):
         notes.append("It is blank for rows that were left out, or were never held out.")

@@ -66,7 +66,7 @@ def judge(model: Assessment, n_rows_in_file: int) -> tuple[Trust, Verdict, str]:
 
 
 def leaning(model: Assessment) -> str:
-    if not (names := [*model.importance.index[model.importance > LEANS]]):
+    if not (names := [*model.indices.index[model.indices["total"] > LEANS]]):
         return "It leans on no single input."
     return (
         f"It leans on {_named(names, 6)}. Is {'each' if names[1:] else 'that'} known before a "
@@ -99,6 +99,10 @@ def _accuracy(model: Assessment) -> str:
     groups, (median, most) = model.runs.groups, _errors(model, model.held_out)
     rows = "runs that it has not seen" if groups is None else f"a new {groups.name}"
     sentence = f"On {rows}, its median error is {median}, and nine in ten errors are under {most}."
+    if model.runs.censored is not None:
+        sentence += (
+            f" The {model.runs.censored.sum():,} run-outs were fitted, but cannot be scored."
+        )
     if model.new_groups is not None:
         errors = listed(_errors(model, model.new_groups))
         sentence += (
@@ -219,7 +223,8 @@ def _of_rows(model: Assessment, n_rows_in_file: int) -> Iterator[Concern]:
             Trust.IN_PART,
             f"{y.name} is exactly {value} in {(y == counts.index[0]).sum():,} rows, as it would be "
             "in runs that failed or were stopped.",
-            f'If they failed, leave them out with --drop "{y.name}={value}".',
+            f'If they failed, add --drop "{y.name}={value}". If they were stopped before the true '
+            f'value was reached, add --censored "{y.name}={value}".',
             f"if {value} is a real result",
         )
     if (n_lost := n_rows_in_file - len(y) + len(state.set_aside)) > MANY * n_rows_in_file:
@@ -249,4 +254,7 @@ def _of_rows(model: Assessment, n_rows_in_file: int) -> Iterator[Concern]:
         yield Concern(Trust.YES, note, "Check that the file holds only the rows that you mean.")
     for end in state.target.bounds[state.target.is_inferred]:
         reason = f"Many runs end at {y.name} = {end:g}, so no answer goes beyond it."
-        yield Concern(Trust.YES, reason, "If a run can go beyond it, add --bounds -inf inf.")
+        action = "If a run can go beyond it, add --bounds -inf inf."
+        if end == y.max():
+            action = f'If those runs were stopped early, add --censored "{y.name}={end:.12g}".'
+        yield Concern(Trust.YES, reason, action)

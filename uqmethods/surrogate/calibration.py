@@ -9,7 +9,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from uqmethods.core.arrays import Floats, Indices, like, to_tensor
+from uqmethods.core.arrays import Floats, Indices, like, row_blocks, to_tensor
 from uqmethods.core.state import State, same_shape
 from uqmethods.surrogate.prior import FREEDOM
 
@@ -97,6 +97,15 @@ class Calibration(State):
         # Nor can the scores narrow the share of a scale that is beyond all their own.
         unmet = 1 - (0 if self.only_widens else self.scales.max()) / scales[:, None]
         return Levels(scores, levels, limits, unmet)
+
+    def normal_sds(self, places: Tensor, scales: Tensor) -> Tensor:
+        """Of the normal distribution whose 90% interval is as wide, at each place."""
+        widths = []
+        for block in row_blocks(len(places), len(self.scores), 2**18):
+            levels = self.levels(places[block], scales[block])
+            tail = torch.full_like(levels.limits, 0.05)
+            widths.append(-levels.quantiles(tail) - levels.mirrored().quantiles(tail))
+        return scales * torch.cat(widths)[:, 0] / (2 * special.ndtri(0.95))
 
 
 @dataclass(frozen=True)

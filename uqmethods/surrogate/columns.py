@@ -1,7 +1,7 @@
 """From a table with text, booleans and blanks to numbers between 0 and 1."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from uqmethods.core.arrays import Flags, Floats, Indices, like, to_array
+from uqmethods.core.encoding import restored
 from uqmethods.core.state import State, same_shape
 from uqmethods.core.words import BLANKS, MOST_NUMBERS_AS_NAMES
 
@@ -65,6 +66,7 @@ class Columns(State):
     labels: list[Any]
     is_text: Flags
     names: list[list[str]]
+    booleans: list[int] = field(default_factory=list)
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> Self:
@@ -72,7 +74,8 @@ class Columns(State):
         is_text = np.array([_is_text(column) for column in columns])
         names = [_categories(c) if text else [] for c, text in zip(columns, is_text, strict=True)]
         has_names = all(isinstance(label, str) for label in frame.columns)
-        return cls(list(frame.columns if has_names else range(len(columns))), is_text, names)
+        labels = list(frame.columns if has_names else range(len(columns)))
+        return cls(labels, is_text, names, [i for i, c in enumerate(columns) if c.dtype == bool])
 
     def is_consistent(self) -> bool:
         return len(self.labels) == len(self.is_text) == len(self.names)
@@ -98,6 +101,13 @@ class Columns(State):
             row, column = np.argwhere(np.isinf(values))[0]
             raise ValueError(f"X contains infinity, in column {self.labels[column]!r}, row {row}.")
         return values.astype(float, copy=False)
+
+    def frame(self, values: Floats) -> pd.DataFrame:
+        """The inverse of ``read``. A label is left blank."""
+        frame = pd.DataFrame(values).astype(dict.fromkeys(self.booleans, bool))
+        for i in np.flatnonzero(self.is_text).tolist():
+            frame[i] = np.array(self.names[i] or [""], dtype=object)[values[:, i].astype(int)]
+        return frame.set_axis(self.labels, axis=1)
 
     def _in_order(self, frame: pd.DataFrame) -> pd.DataFrame:
         given = frame.columns.tolist()
@@ -235,3 +245,11 @@ class Encoding(State):
             return numbers
         cells, wanted = values[:, self.flag_columns.tolist()], like(self.flag_values, values)
         return torch.cat([numbers, (cells == wanted) | (cells.isnan() & wanted.isnan())], dim=1)
+
+    def invert(self, U: Floats, constants: Floats) -> Floats:
+        """``constants`` has a value for each column, and serves those that are no input."""
+        values, n_numeric = np.tile(constants, (len(U), 1)), len(self.numeric)
+        values[:, self.numeric] = self.low + self.span * U[:, :n_numeric]
+        rows, flags = np.nonzero(U[:, n_numeric : len(self.sources)])
+        values[rows, self.flag_columns[flags]] = self.flag_values[flags]
+        return restored(values)

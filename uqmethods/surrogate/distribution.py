@@ -97,6 +97,14 @@ class ConformalDistribution:
             )
 
     def _checked_chances(self, x: ArrayLike, side: int) -> Floats:
+        chances, (low, high) = self.chances_beyond(x, side), self._target.bounds
+        x = np.asarray(to_array(x), dtype=float)
+        is_inside = (x >= low) & (x < high) & np.isfinite(x)
+        self.warn_if_unresolved(np.where(is_inside, np.minimum(chances, 1 - chances) + 1e-300, 0))
+        return chances
+
+    def chances_beyond(self, x: ArrayLike, side: int) -> Floats:
+        """``sf`` for side 1 and ``cdf`` for -1, with no warning of the resolution."""
         x = np.asarray(to_array(x), dtype=float)
         if np.isnan(x).any():
             raise ValueError("x contains NaN.")
@@ -112,9 +120,7 @@ class ConformalDistribution:
                 )
         is_inside = (x >= low) & (x < high) & is_finite
         chances = self._chances(np.where(is_inside, x, 0), side)
-        chances = np.where(is_inside, chances, (x >= high) != (side > 0))
-        self.warn_if_unresolved(np.where(is_inside, np.minimum(chances, 1 - chances) + 1e-300, 0))
-        return chances
+        return np.where(is_inside, chances, (x >= high) != (side > 0))
 
     def _quantiles(self, q: Floats) -> Floats:
         return to_array(self._for_each_row(self._quantiles_of, q))

@@ -16,6 +16,7 @@ from uqmethods.core.arrays import Flags, Floats, Table, Values, as_given, to_arr
 from uqmethods.core.checks import check_count, check_fraction, check_groups, check_target
 from uqmethods.core.devices import check_device, prediction_device, threads_for
 from uqmethods.core.estimator import Regressor
+from uqmethods.core.functions import CURVES, Functions
 from uqmethods.core.predictions import Gives, Interval
 from uqmethods.core.progress import progress
 from uqmethods.core.seeds import Seed, make_generator
@@ -24,7 +25,8 @@ from uqmethods.core.warnings import warn_of_changed_constants
 from uqmethods.surrogate.columns import as_frame
 from uqmethods.surrogate.distribution import ConformalDistribution
 from uqmethods.surrogate.fitting import Bounds, fit
-from uqmethods.surrogate.state import Answering
+from uqmethods.surrogate.paths import SurrogatePaths
+from uqmethods.surrogate.state import Answering, Fitted
 
 LEAST_ROWS = 4
 
@@ -59,7 +61,7 @@ class Surrogate(Regressor):
         data frame's index, and otherwise by its position from 0.
     """
 
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True, "censored": True}
 
     state_: Answering
     notes_: list[str] = from_state("notes")
@@ -81,17 +83,26 @@ class Surrogate(Regressor):
     def gives(self) -> Gives:
         return Gives.INTERVALS | Gives.CALIBRATED
 
-    def fit(self, X: Table | Tensor, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Table | Tensor,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
+    ) -> Self:
         """Fit and calibrate.
 
         Sweeps and replicates are found from the columns of X whose values tie together. ``groups``
         replaces that search: every interval is then for a point in a new group.
+
+        ``censored`` is True for each run-out: a row whose true target is somewhere above its y.
         """
         device, bounds = check_device(self.device), _check_bounds(self.bounds)
         frame, target = as_frame(X), check_target(y)
         check_consistent_length(frame, target)
         if len(target) < LEAST_ROWS:
             raise ValueError(f"Surrogate needs {LEAST_ROWS} rows; got {len(target)} sample(s).")
+        is_censored = _check_censored(censored, len(target))
         codes = None if groups is None else check_groups(groups, len(target))
         if isinstance(y, pd.Series) and not isinstance(X, pd.DataFrame):
             frame = frame.set_axis(y.index)
@@ -103,9 +114,8 @@ class Surrogate(Regressor):
         with progress(self.verbose, "step") as report_step, threads_for(0):
             name = y.name if isinstance(y, pd.Series) and isinstance(y.name, str) else "y"
             rng = make_generator(self.random_state)
-            state = fit(
-                frame, pd.Series(target, name=name), codes, bounds, device, rng, report_step
-            )
+            targets = pd.Series(target, name=name)
+            state = fit(frame, targets, codes, is_censored, bounds, device, rng, report_step)
         named = SimpleNamespace(n_features_in_=frame.shape[1])
         if state.columns.has_names:
             named.feature_names_in_ = np.array(state.columns.labels, dtype=object)
@@ -121,17 +131,35 @@ class Surrogate(Regressor):
         return as_given(self.state_.point(values), X)
 
     def predict_interval(
-        self, X: Table | Values, *, alpha: float | tuple[float, float] = 0.1
+        self,
+        X: Table | Values,
+        *,
+        alpha: float | tuple[float, float] = 0.1,
+        confidence: float | None = None,
+        joint: bool = False,
     ) -> Interval[Values]:
         """Intervals that miss a new observation at the rate ``alpha``, half of it on each side.
 
-        A pair ``(below, above)`` gives each side its own rate. A zero leaves that side open, as
-        far as the target's bounds allow: ``(0.05, 0)`` is a lower bound alone.
+        Parameters
+        ----------
+        alpha
+            A pair ``(below, above)`` gives each side its own rate. A zero leaves that side open, as
+            far as the target's bounds allow: ``(0.05, 0)`` is a lower bound alone.
+        confidence
+            Makes it a tolerance bound, which misses at most at that rate with this confidence.
+            ``alpha=(0.1, 0), confidence=0.95`` is a B-basis value. It assumes that the held-out
+            errors are an independent sample, and that once scaled they are alike at all inputs.
+        joint
+            The band holds new values at all these rows at once, as along one curve.
         """
-        rates = [side.alpha for side in Request(alpha, grouped=False).sides()]
-        below, above = rates if len(rates) == 2 else 2 * [rates[0] / 2]
         values = self._values(X)
         distribution = self.state_.distribution(values)
+        n_scores = round(1 / distribution.resolution.max()) - 1
+        sides = Request(alpha, grouped=False, confidence=confidence).sides()
+        rates = [side.average_rate(n_scores) for side in sides]
+        below, above = rates if len(rates) == 2 else 2 * [rates[0] / 2]
+        if joint:
+            below, above = self.functions(CURVES, 0).joint_rates(values.detach(), below, above)
         distribution.warn_if_unresolved(min(rate for rate in (below, above) if rate))
         lower, upper = distribution.bounds(below, above)
         return Interval(as_given(lower, X), as_given(upper, X))
@@ -164,11 +192,26 @@ class Surrogate(Regressor):
     def sample(self, X: Table | Tensor, n_samples: int = 1, *, random_state: Seed = 0) -> Floats:
         """Draws of the whole function, without noise, of shape (rows, n_samples).
 
-        One seed and one ``n_samples`` give the same functions at any X. They come from the
-        posterior of the Gaussian process, and are not calibrated as the intervals are.
+        One seed and one ``n_samples`` give the same functions at any X, in time that is linear in
+        its rows. Their spread is that of the calibrated 90% intervals, less the noise.
         """
-        values, n_samples = self._values(X).detach(), check_count(n_samples, "n_samples")
-        return to_array(self.state_.sample(values, n_samples, make_generator(random_state)))
+        return self.functions(n_samples, random_state).values(X)
+
+    def functions(self, n_samples: int, random_state: Seed) -> Functions:
+        n_samples, rng = check_count(n_samples, "n_samples"), make_generator(random_state)
+        paths = SurrogatePaths(
+            self._present_state(), n_samples, rng, prediction_device(self.device)
+        )
+        return Functions(paths, lambda X: self._values(X).detach(), n_samples)
+
+    def training_inputs(self) -> pd.DataFrame:
+        return self._present_state().training_inputs()
+
+    def _present_state(self) -> Fitted:
+        check_is_fitted(self)
+        if not isinstance(self.state_, Fitted):
+            raise ValueError("A Surrogate of format 2 cannot draw functions. Fit it again.")
+        return self.state_
 
     def _values(self, X: Any, warns: bool = True) -> Tensor:
         check_is_fitted(self)
@@ -189,6 +232,15 @@ class Surrogate(Regressor):
 
 def _is_reordered(first: pd.Index, second: pd.Index) -> bool:
     return not first.equals(second) and set(first) == set(second)
+
+
+def _check_censored(censored: ArrayLike | None, n_rows: int) -> Flags:
+    flags = np.zeros(n_rows) if censored is None else np.ravel(to_array(censored))
+    if len(flags) != n_rows or not pd.Series(flags, dtype=object).isin([0, 1]).all():
+        raise ValueError(f"censored must be True or False for each of the {n_rows:,} rows.")
+    if (n_exact := int(np.sum(flags == 0))) < LEAST_ROWS:
+        raise ValueError(f"Surrogate needs {LEAST_ROWS} rows that are not censored; got {n_exact}.")
+    return flags.astype(bool)
 
 
 def _check_bounds(bounds: Any) -> Bounds:

@@ -1,17 +1,19 @@
 """The steps of a surrogate's fit, in order."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
 
-from uqmethods.core.arrays import Floats, Indices, to_array, to_tensor
+from uqmethods.core.arrays import Flags, Floats, Indices, to_array, to_tensor
 from uqmethods.core.outliers import is_failure_code
 from uqmethods.core.state import stack as stacked
 from uqmethods.gp.estimator import informative_rows
 from uqmethods.surrogate.calibration import Calibration
+from uqmethods.surrogate.censoring import fillings
 from uqmethods.surrogate.columns import Columns, Encoding
 from uqmethods.surrogate.domain import Domain
 from uqmethods.surrogate.groups import Groups
@@ -19,6 +21,7 @@ from uqmethods.surrogate.inference import Posterior
 from uqmethods.surrogate.members import (
     FEW_ROWS,
     MOST_ROWS,
+    N_CHAINS,
     Folds,
     Members,
     fit_members,
@@ -26,6 +29,7 @@ from uqmethods.surrogate.members import (
 )
 from uqmethods.surrogate.notes import Notes
 from uqmethods.surrogate.prior import Prior
+from uqmethods.surrogate.process import Process
 from uqmethods.surrogate.stacking import Stack
 from uqmethods.surrogate.state import Fitted, Scheme
 from uqmethods.surrogate.warps import Target, usual_strengths, usual_target_strengths
@@ -45,6 +49,7 @@ def fit(
     frame: pd.DataFrame,
     y: pd.Series,
     groups: Indices | None,
+    is_censored: Flags,
     bounds: Bounds,
     device: torch.device,
     rng: np.random.Generator,
@@ -53,19 +58,38 @@ def fit(
     columns = Columns.of(frame)
     notes = Notes(columns, frame.index)
     targets = y.to_numpy()
-    values, set_aside = _without_codes(columns.read(frame), targets, notes)
+    values, set_aside = _without_codes(columns.read(frame), targets, is_censored, notes)
     kept = np.setdiff1d(np.arange(len(y)), set_aside)
-    ends, is_inferred = _bounds(targets, kept, bounds, notes)
+    ends, is_inferred = _bounds(targets, kept, is_censored, bounds, notes)
     encoding = Encoding.of(values[kept], columns)
     notes.inputs(values[kept], encoding)
+    U, n_numeric = to_array(encoding.apply(to_tensor(values))), len(encoding.numeric)
 
-    U = to_array(encoding.apply(to_tensor(values)))
+    def posterior_of(rows: Indices, table: Floats, labels: Indices) -> tuple[Posterior, Target]:
+        """``table`` has a column for each filling of the targets, and the first is fitted."""
+        low, span = float(table[rows].min()), float(np.ptp(table[rows]))
+        u = (table[rows, 0] - low) / (span or 1)
+        ranges = zip(U[rows[:MOST_ROWS]].T, encoding.low, encoding.span, strict=False)
+        usual = [*(usual_strengths(*c) for c in ranges), usual_target_strengths(u, low, span)]
+        peaks = np.r_[[np.zeros(n_numeric + 1)], np.transpose(usual)]
+        prior = Prior(encoding.ties, n_numeric, has_groups=labels.max() >= 0)
+        posterior = Posterior(prior, U[rows], u, labels, peaks, device, report_step)
+        return posterior, Target(low, span, 0, ends, is_inferred)
+
+    filled = targets[:, None]
+    if is_censored.any():
+        notes.run_outs(np.flatnonzero(is_censored))
+        rows = rng.permutation(kept)
+        posterior, target = posterior_of(rows, filled, np.full(len(rows), -1))
+        z, strength = fillings(posterior, is_censored[rows], rng)
+        imputed = to_array(replace(target, strength=strength).back(to_tensor(z), to_tensor(z)))
+        filled = filled.repeat(z.shape[1], axis=1)
+        filled[rows[is_censored[rows]]] = imputed[is_censored[rows]]
+        targets = filled[:, 0]
+
     # Exact copies count once, or they would prove that there is no noise.
     rows = rng.permutation(kept[informative_rows(U[kept], targets[kept])])
     rows = rows if len(rows) > 2 else kept
-    low, span = float(targets[rows].min()), float(np.ptp(targets[rows]))
-    u, n_numeric = (targets[rows] - low) / (span or 1), len(encoding.numeric)
-
     found = Groups.found_in(U[rows, :n_numeric], rng) if groups is None else None
     labels = np.full(len(rows), -1) if found is None else found.labels(U[rows])
     group_ids = [np.arange(len(rows))] + [labels] * (found is not None)
@@ -75,22 +99,21 @@ def fit(
     if found is not None:
         folds[0] = folds[0].of_known(labels)
 
-    ranges = zip(U[rows[:MOST_ROWS]].T, encoding.low, encoding.span, strict=False)
-    usual = [*(usual_strengths(*column) for column in ranges), usual_target_strengths(u, low, span)]
-    peaks = np.r_[[np.zeros(n_numeric + 1)], np.transpose(usual)]
-    prior = Prior(encoding.ties, n_numeric, has_groups=labels.max() >= 0)
-    members = fit_members(
-        Posterior(prior, U[rows], u, labels, peaks, device, report_step), folds, rng
-    )
+    posterior, target = posterior_of(rows, filled, labels)
+    members = fit_members(posterior, folds, rng)
+    target = replace(target, strength=float(members.strengths[-1]))
 
     # A copy of a row has the held-out answers of the first of its kind.
     kinds = pd.DataFrame(np.c_[U, targets]).groupby([*range(U.shape[1] + 1)], sort=False).ngroup()
     schemes = [_scheme(members, i, plan, rows, kinds.to_numpy()) for i, plan in enumerate(folds)]
-    outliers = _outliers(schemes[0], members.z)
+    outliers = np.setdiff1d(_outliers(schemes[0], members.z), np.flatnonzero(is_censored))
     notes.outliers(targets, outliers)
-    notes.warps(members.strengths, encoding, is_constant=not span)
+    notes.warps(members.strengths, encoding, is_constant=not target.span)
     notes.calibration(members, schemes, found, encoding, are_given=groups is not None)
 
+    first, *others = members.processes
+    if is_censored.any():
+        first = _with_fillings(first, to_array(target.forward(to_tensor(filled[rows[:MOST_ROWS]]))))
     is_constant = ~columns.is_text & ~np.isin(np.arange(values.shape[1]), encoding.numeric)
     units_of = frame.attrs.get("units")
     return Fitted(
@@ -99,8 +122,8 @@ def fit(
         notes.all,
         members.strengths[:-1],
         found,
-        Target(low, span, float(members.strengths[-1]), ends, is_inferred),
-        members.processes,
+        target,
+        [first, *others],
         schemes,
         Domain.of(
             U[rows[:MOST_ROWS], :n_numeric],
@@ -115,6 +138,13 @@ def fit(
     )
 
 
+def _with_fillings(process: Process, z: Floats) -> Process:
+    """Each draw gets a filling of its own, so that their disagreement counts in the variance."""
+    n_draws = max(process.kernel.n_draws, N_CHAINS)
+    repeated = process.draws(np.arange(n_draws) % process.kernel.n_draws)
+    return replace(repeated, fillings=z.T[np.linspace(0, len(z.T) - 1, n_draws).astype(int)])
+
+
 def _numbered(groups: Indices) -> Indices:
     labels = pd.factorize(groups)[0]
     if len(labels) - np.bincount(labels).max() < 2:
@@ -122,18 +152,22 @@ def _numbered(groups: Indices) -> Indices:
     return labels
 
 
-def _without_codes(values: Floats, y: Floats, notes: Notes) -> tuple[Floats, Indices]:
+def _without_codes(
+    values: Floats, y: Floats, is_censored: Flags, notes: Notes
+) -> tuple[Floats, Indices]:
     """A code such as -999 is a blank among the inputs, and sets its row aside as a target."""
     is_coded = np.column_stack([is_failure_code(column) for column in values.T])
     is_coded &= ~notes.columns.is_text
     for column in np.flatnonzero(is_coded.any(axis=0)).tolist():
         notes.coded_input(column, np.flatnonzero(is_coded[:, column]), values[:, column])
-    if len(set_aside := np.flatnonzero(is_failure_code(y))):
+    if len(set_aside := np.flatnonzero(is_failure_code(y) & ~is_censored)):
         notes.coded_targets(y, set_aside)
     return np.where(is_coded, np.nan, values), set_aside
 
 
-def _bounds(y: Floats, kept: Indices, given: Bounds, notes: Notes) -> tuple[Floats, np.ndarray]:
+def _bounds(
+    y: Floats, kept: Indices, is_censored: Flags, given: Bounds, notes: Notes
+) -> tuple[Floats, np.ndarray]:
     """The ends that were given, and any other on which the targets pile up. Which were inferred."""
     ends = np.array(
         [
@@ -148,7 +182,7 @@ def _bounds(y: Floats, kept: Indices, given: Bounds, notes: Notes) -> tuple[Floa
         )
     values, counts = np.unique(y[kept], return_counts=True)
     is_pile = counts[[0, -1]] >= PILE * (counts[1:-1].max() if len(counts) > 2 else np.inf)
-    is_inferred = is_pile & [end is None for end in given]
+    is_inferred = is_pile & [given[0] is None, given[1] is None and not is_censored.any()]
     for side in np.flatnonzero(is_inferred).tolist():
         notes.pile(values[-side], counts[-side], side)
     return np.where(is_inferred, values[[0, -1]], ends), is_inferred

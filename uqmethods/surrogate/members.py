@@ -92,21 +92,19 @@ def _sampled(
     posterior: Posterior, mode: Mode, schemes: list[Folds], rng: np.random.Generator
 ) -> Members:
     # The last scheme is the coarsest. A row is predicted by the draws of a chain that never saw it.
-    V, z = _warped(posterior, mode)
+    V, z = warped(posterior, mode)
     n_parts = min(N_CHAINS, schemes[-1].folds.max() + 1)
     parts = schemes[-1].folds % n_parts
     denied = np.arange(N_CHAINS) % n_parts
     vectors = posterior.draws(mode, V, z, parts != denied[:, None], rng)
-    process = _process(posterior, mode, np.concatenate(vectors), V, z)
+    process = process_of(posterior, mode, np.concatenate(vectors), V, z)
     denied, held_out = np.tile(denied, len(vectors)), []
     for scheme in schemes:
         held_out.append(np.empty((1, 2, len(scheme.held_out))))
         for seen, new in scheme.each():
             rows = scheme.held_out[new]
             for part in np.unique(parts[rows]):
-                unaware = replace(
-                    process, kernel=process.kernel.draws(np.flatnonzero(denied == part))
-                )
+                unaware = process.draws(np.flatnonzero(denied == part))
                 is_own = parts[rows] == part
                 found = _predict(unaware.rows(seen), process, rows[is_own], posterior)
                 held_out[-1][0][:, new[is_own]] = found
@@ -122,9 +120,9 @@ def _stacked(
     mode = posterior.mode(mode, blocks, steps)
     blocks = _close_rows(posterior, mode, n_rows, 2 * N_NEIGHBOURS, rng)
     fine = posterior.mode(mode, blocks, steps, warps=False)
-    V, z = _warped(posterior, mode)
-    whole = _process(posterior, mode, mode.vector[None], V, z)
-    local = replace(_process(posterior, mode, fine.vector[None], V, z), n_neighbours=N_NEIGHBOURS)
+    V, z = warped(posterior, mode)
+    whole = process_of(posterior, mode, mode.vector[None], V, z)
+    local = replace(process_of(posterior, mode, fine.vector[None], V, z), n_neighbours=N_NEIGHBOURS)
 
     splits = [(scheme, seen, new) for scheme in schemes for seen, new in scheme.each(N_NETWORKS)]
     ensemble = DeepEnsemble(1, random_state=draw_seed(rng), device=str(posterior.device), **NETWORK)
@@ -154,12 +152,12 @@ def _stacked(
     return Members(mode.strengths, V, z, processes, networks, held_out, optimism)
 
 
-def _warped(posterior: Posterior, mode: Mode) -> tuple[Floats, Floats]:
+def warped(posterior: Posterior, mode: Mode) -> tuple[Floats, Floats]:
     U, u, strengths = map(to_tensor, (posterior.U, posterior.u, mode.strengths))
     return to_array(warp_inputs(U, strengths[:-1])), to_array(warp_target(u, strengths[-1]))
 
 
-def _process(posterior: Posterior, mode: Mode, vectors: Floats, V: Floats, z: Floats) -> Process:
+def process_of(posterior: Posterior, mode: Mode, vectors: Floats, V: Floats, z: Floats) -> Process:
     kernel = posterior.prior.kernel(to_tensor(vectors))
     kernel = Kernel(**{name: to_array(part) for name, part in vars(kernel).items()})
     return Process(kernel, V, z, posterior.groups, np.exp(mode.log_factors))
@@ -179,7 +177,7 @@ def _close_rows(
 ) -> list[Indices]:
     """Some leaves of a k-d tree of the first rows, with up to ``size`` rows in each."""
     lengths = to_array(posterior.prior.kernel(to_tensor(mode.vector[None])).lengths)[-1, 0]
-    order = KDTree(_warped(posterior, mode)[0][:n_rows] / lengths, leafsize=size // 2).indices
+    order = KDTree(warped(posterior, mode)[0][:n_rows] / lengths, leafsize=size // 2).indices
     leaves = np.array_split(order, 2 ** max(0, math.ceil(math.log2(n_rows / size))))
     return [
         leaves[i] for i in rng.permutation(len(leaves))[: math.ceil(MOST_ROWS / len(leaves[-1]))]

@@ -53,6 +53,14 @@ class Notes:
         self.all.append(
             f"The target is exactly {end:g} in {count:,} rows and never {('below', 'above')[side]} "
             "it, so no answer will be. If a value can be, fit with bounds=(-inf, inf)."
+            + " If those tests were stopped before they failed, mark them as censored."
+            * side
+        )
+
+    def run_outs(self, rows: Indices) -> None:
+        self.all.append(
+            f"The target is censored in {self.rows(rows)}. Each counts as somewhere above its "
+            "value. Where nearly all are, a prediction is an extrapolation."
         )
 
     def inputs(self, values: Floats, encoding: Encoding) -> None:

@@ -32,6 +32,8 @@ SLOPE = 3.0
 PEAK_WIDTH = 0.2
 # The degrees of freedom of the noise, and of every tail that the rows cannot show.
 FREEDOM = 4
+# A normal with this many times the squared scale of Student's noise is as informative.
+NORMAL_FACTOR = (FREEDOM + 3) / (FREEDOM + 1)
 # Each input's additive term is a series of this many cosines.
 N_WAVES = 8
 
@@ -43,6 +45,8 @@ class Prior:
     ties: Indices
     n_numeric: int
     has_groups: bool
+    # Without them, the noise and the roughness are the same at all inputs.
+    has_profiles: bool = True
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -63,7 +67,7 @@ class Prior:
         typical_distance = math.sqrt(len(parts["length"].T) / 6)
         logs = torch.stack([parts["length"], parts["length"] + parts["rough length ratio"]])
         rough, noise = (
-            torch.cat([parts[name] / 2, parts[f"{name} slopes"]], dim=1)
+            torch.cat([parts[name] / 2, parts[f"{name} slopes"] * self.has_profiles], dim=1)
             for name in ("rough", "noise")
         )
         level = torch.zeros_like(rough)

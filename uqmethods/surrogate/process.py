@@ -1,13 +1,11 @@
 """A Gaussian process with draws of its hyperparameters, conditioned on all rows or the nearest."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy import stats
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -15,10 +13,7 @@ from uqmethods.core.arrays import Flags, Floats, Indices, like, row_blocks, to_a
 from uqmethods.core.state import State, same_shape
 from uqmethods.gp.covariance import BLOCK_NUMBERS
 from uqmethods.surrogate.kernel import Kernel, Points
-from uqmethods.surrogate.prior import FREEDOM
-
-# The random waves that stand for each stationary term in a draw of a whole function.
-N_RANDOM_WAVES = 512
+from uqmethods.surrogate.prior import NORMAL_FACTOR
 
 
 class Solved(NamedTuple):
@@ -46,14 +41,22 @@ class Process(State):
     groups: Indices
     noise_factors: Floats
     n_neighbours: int = 0
+    # Where some targets are censored, each draw has them filled in its own way: (draws, rows).
+    fillings: Floats | None = None
 
     def is_consistent(self) -> bool:
         has_rows = same_shape(self.inputs[:, 0], self.targets, self.groups, self.noise_factors)
+        shape = self.kernel.n_draws, len(self.targets)
+        has_rows = has_rows and (self.fillings is None or self.fillings.shape == shape)
         return has_rows and self.inputs.shape[1] == self.kernel.lengths.shape[2]
 
     def rows(self, chosen: Flags | Indices) -> Self:
         names = "inputs", "targets", "groups", "noise_factors"
         return replace(self, **{name: getattr(self, name)[chosen] for name in names})
+
+    def draws(self, chosen: Indices) -> Self:
+        fillings = None if self.fillings is None else self.fillings[chosen]
+        return replace(self, kernel=self.kernel.draws(chosen), fillings=fillings)
 
     def predict(self, V: Tensor, groups: Tensor) -> Tensor:
         """The mean and the standard deviation of a new z, pooled over the draws: (2, rows)."""
@@ -66,7 +69,7 @@ class Process(State):
         return torch.stack([means.mean(dim=0), variance.sqrt()])
 
     def _from_all(self, V: Tensor, groups: Tensor) -> Tensor:
-        return self._moments(self._solved.to(V.device), self.kernel.points(V[None], groups[None]))
+        return self._moments(self.solved.to(V.device), self.kernel.points(V[None], groups[None]))
 
     def _from_neighbours(self, V: Tensor, groups: Tensor) -> Tensor:
         metric, k = self.kernel.lengths[-1, 0], min(self.n_neighbours, len(self.targets))
@@ -83,7 +86,7 @@ class Process(State):
         return KDTree(self.inputs / self.kernel.lengths[-1, 0], balanced_tree=False)
 
     @cached_property
-    def _solved(self) -> Solved:
+    def solved(self) -> Solved:
         with torch.inference_mode(False):  # What is kept must serve later gradients too.
             rows = np.arange(len(self.targets))[None]
             return self._solve(rows, to_tensor(np.ones(rows.shape)))
@@ -93,6 +96,7 @@ class Process(State):
             to_tensor(values[rows], presence.device)
             for values in (self.inputs, self.targets, self.groups, self.noise_factors)
         )
+        z = z if self.fillings is None else to_tensor(self.fillings, presence.device)
         points, n = self.kernel.points(V, groups), presence.sum(dim=1, keepdim=True)
         noise, A = (
             points.total_noise(factors) / presence,
@@ -114,65 +118,5 @@ class Process(State):
         cross = torch.linalg.solve_triangular(solved.factor, cross, upper=False)
         unexplained = (new.variance - cross.square().sum(dim=1)).clamp(min=0)
         mean = solved.mean + (solved.white.mT @ cross)[:, 0]
-        # A normal with this many times the squared scale of Student's noise is as informative.
-        noise = new.total_noise((FREEDOM + 3) / (FREEDOM + 1))
+        noise = new.total_noise(NORMAL_FACTOR)
         return torch.stack([mean, solved.signal * (unexplained + noise)])
-
-    def sample(self, V: Tensor, groups: Tensor, n_samples: int, rng: np.random.Generator) -> Tensor:
-        """Whole functions without noise, (rows, n_samples). The same seed gives the same ones.
-
-        Each is a function from the prior, corrected at the training rows (eq-surrogate-pathwise).
-        """
-        solved, kernel = self._solved.to(V.device), self.kernel
-        shape = kernel.n_draws, math.ceil(n_samples / kernel.n_draws)
-
-        def normal(size: int) -> Tensor:
-            return like(rng.normal(size=(shape[0], size, shape[1])), V)
-
-        spectra = [like(_spectrum(name, V.shape[1], rng), V) for name in kernel.names]
-        of_waves = [normal(2 * N_RANDOM_WAVES) for _ in spectra]
-        of_basis = normal(solved.points.basis.shape[2])
-        # A new group's effect is no part of the function. Its number, -1, finds a zero.
-        of_groups = (
-            normal(self.groups.max() + 2) * like(kernel.group_variance, V).sqrt()[:, None, None]
-        )
-        of_groups[:, -1] = 0
-
-        def prior(points: Points) -> Tensor:
-            values = points.basis @ of_basis + of_groups[:, points.groups[0]]
-            for i, (spectrum, weights) in enumerate(zip(spectra, of_waves, strict=True)):
-                angles, sds = points.scaled[i] @ spectrum[:, 1:].T, spectrum[:, 0].repeat(2)
-                waves = torch.cat([angles.cos(), angles.sin()], dim=2) @ (sds[:, None] * weights)
-                values = values + points.amplitudes[i][..., None] * waves
-            return values
-
-        sd = solved.signal.sqrt()[..., None]
-        observed = prior(solved.points) + solved.noise.sqrt()[..., None] * normal(len(self.targets))
-        white = solved.white - sd * torch.linalg.solve_triangular(
-            solved.factor, observed, upper=False
-        )
-        correction = torch.linalg.solve_triangular(solved.factor.mT, white, upper=True)
-        found = []
-        for block in row_blocks(len(V), kernel.n_draws * (N_RANDOM_WAVES + len(self.targets))):
-            new = kernel.points(V[None, block], groups[None, block])
-            draws = sd * prior(new) + kernel.covariance(solved.points, new).mT @ correction
-            found.append((solved.mean[..., None] + draws).permute(1, 2, 0).flatten(1))
-        return torch.cat(found)[:, :n_samples]
-
-
-def _spectrum(name: str, n_inputs: int, rng: np.random.Generator) -> Floats:
-    """For each random wave of a kernel, its standard deviation and then its frequencies.
-
-    Precise data leave only the rare high frequencies in doubt, so those are drawn far more often
-    than the kernel's spectrum has them, and weighted down to match.
-    """
-    edges = np.linspace(0, 1, N_RANDOM_WAVES + 1) ** 5
-    tails = rng.uniform(edges[:-1], edges[1:])
-    if name == "rbf":  # Its spectrum is normal, and a Matérn kernel's is Student's.
-        squares = stats.chi2.isf(tails, n_inputs)
-    else:
-        freedom = {"matern12": 1, "matern32": 3, "matern52": 5}[name]
-        squares = freedom * (1 / stats.beta.ppf(tails, freedom / 2, n_inputs / 2) - 1)
-    directions = rng.normal(size=(N_RANDOM_WAVES, n_inputs))
-    radii = np.sqrt(squares / (directions**2).sum(axis=1))
-    return np.c_[np.sqrt(np.diff(edges)), radii[:, None] * directions]

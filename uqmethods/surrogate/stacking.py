@@ -57,6 +57,15 @@ class Stack(State):
             weights,
         )  # eq-surrogate-unchecked
 
+    def noise_variances(self, members: Tensor, shares: Tensor) -> Tensor:
+        """From the noise's shares of the first member's variance.
+
+        Neither what is added for extrapolation nor the members' disagreement can be noise.
+        """
+        _, variance, weights = _combine(like(self.parameters, members), members)
+        disagreement = (weights * (members[:, 0] - members[0, 0]).square()).sum(dim=0)
+        return (shares * variance - disagreement).relu()
+
 
 def _combine(parameters: Tensor, members: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     logits, (power, of_members, of_disagreement, constant) = parameters[:-4, None], parameters[-4:]

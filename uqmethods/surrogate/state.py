@@ -23,7 +23,7 @@ from uqmethods.surrogate.groups import Groups
 from uqmethods.surrogate.members import predict_members
 from uqmethods.surrogate.process import Process
 from uqmethods.surrogate.stacking import Stack
-from uqmethods.surrogate.warps import Target, warp_inputs
+from uqmethods.surrogate.warps import Target, unwarp, warp_inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +63,6 @@ class Answering(State):
         raise NotImplementedError
 
     def held_out(self, alpha: float) -> pd.DataFrame:
-        raise NotImplementedError
-
-    def sample(self, values: Tensor, n_samples: int, rng: np.random.Generator) -> Tensor:
         raise NotImplementedError
 
 
@@ -133,7 +130,7 @@ class Fitted(Answering):
         groups = np.full(len(U), -1) if self.groups is None else self.groups.labels(to_array(U))
         return warp_inputs(U, like(self.input_strengths, U)), groups
 
-    def _predictions(self, values: Tensor) -> Iterator[Prediction]:
+    def predictions(self, values: Tensor) -> Iterator[Prediction]:
         for block in _blocks(values):
             V, labels = self.inputs(values[block])
             schemes = np.where(labels < 0, len(self.schemes) - 1, 0)
@@ -160,16 +157,17 @@ class Fitted(Answering):
 
     def point(self, values: Tensor) -> Tensor:
         centres = values.new_empty(len(values))
-        for found in self._predictions(values):
+        for found in self.predictions(values):
             centres[found.rows.tolist()] = found.centres
         return self.target.back(centres, centres)
 
+    def part(self, values: Tensor, found: Prediction) -> Part:
+        scales, calibration = self._widened(values, found), found.scheme.calibration
+        places = calibration.places(found.V, found.centres, scales)
+        return Part(found.rows, found.centres, scales, places, calibration)
+
     def distribution(self, values: Tensor) -> ConformalDistribution:
-        parts = []
-        for found in self._predictions(values):
-            scales, calibration = self._widened(values, found), found.scheme.calibration
-            places = calibration.places(found.V, found.centres, scales)
-            parts.append(Part(found.rows, found.centres, scales, places, calibration))
+        parts = [self.part(values, found) for found in self.predictions(values)]
         return ConformalDistribution(parts, self.target)
 
     def in_domain(self, values: Tensor) -> Flags:
@@ -197,18 +195,12 @@ class Fitted(Answering):
         rows = np.flatnonzero(positions >= 0)
         return frame.iloc[positions[rows]].set_axis(rows)
 
-    def sample(self, values: Tensor, n_samples: int, rng: np.random.Generator) -> Tensor:
-        """The first process's functions, moved to the stack's centre and stretched to its scale."""
-        V, labels = self.inputs(values)
-        draws = self.processes[0].sample(V, to_tensor(labels, V.device), n_samples, rng)
-        # The move is itself in doubt, by about its own size.
-        normals = like(rng.normal(size=n_samples), V)
-        for found in self._predictions(values):
-            (mean, sd), centres = found.members[0, :, :, None], found.centres[:, None]
-            rows, stretch = found.rows.tolist(), self._widened(values, found)[:, None] / sd
-            z = centres + stretch * (draws[rows] - mean) + normals * (centres - mean)
-            draws[rows] = self.target.back(z, centres)
-        return draws
+    def training_inputs(self) -> pd.DataFrame:
+        """The distinct rows that were fitted, recovered from the last process."""
+        V, n_numeric = self.processes[-1].inputs, len(self.input_strengths)
+        U = np.c_[unwarp(V[:, :n_numeric] + 0.5, self.input_strengths), V[:, n_numeric:] > 0]
+        values = self.encoding.invert(U, np.where(self.columns.is_text, 0, self.constant_values))
+        return self.columns.frame(values)
 
 
 def _blocks(values: Tensor) -> list[slice]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uqmethods.core.arrays import Flags, Floats, like
+from uqmethods.core.arrays import Flags, Floats, like, to_array, to_tensor
 from uqmethods.core.state import State
 
 # A warp stays logarithmic until this factor beyond the data, and then follows its tangent. So no
@@ -25,6 +25,12 @@ def warp(u: Tensor, strength: Tensor, reach: float) -> Tensor:
     stretched = strength.expm1() * u
     inside = stretched.clamp(*(end.expm1() for end in _curved_part(strength, reach)))
     return (inside.log1p() + (stretched - inside) / (1 + inside)) / strength
+
+
+def unwarp(v: Floats, strengths: Floats) -> Floats:
+    """The inverse, between 0 and 1."""
+    strengths = to_array(_off_zero(to_tensor(strengths)))
+    return (np.expm1(strengths * v) / np.expm1(strengths)).clip(0, 1)
 
 
 def warp_inputs(U: Tensor, strengths: Tensor) -> Tensor:
