@@ -436,7 +436,7 @@ the same first design, give it three batches, and judge every rule on all three 
 """
 
 # %%
-n_repeats, n_batches, outcomes, explored = 5, 3, [], []
+n_repeats, n_batches, outcomes, optimised = 5, 3, [], []
 truth = simulator(X_check)
 peak = simulator(np.c_[np.linspace(0.9, 1.1, 2001), np.full(2001, LOW[1])]).max()
 for _ in range(n_repeats):
@@ -457,8 +457,8 @@ for _ in range(n_repeats):
             outcomes.append(
                 (rule, len(X), true_error(predicted), wrong_side, shortfall)
             )
-        if rule == "explore":
-            explored.append(model)
+        if rule == "maximise":
+            optimised.append(model)
 
 # %% tags=["hide-input"]
 measures = ["RMSE", "Share on the wrong side", "Shortfall from the peak"]
@@ -505,19 +505,19 @@ settle on a lesser peak. Spend a third or more of the budget on a first design t
 It is tempting to hold back some of the chosen runs for calibration. The model has not seen them, so are
 they not fair? They are not, because being unseen is only half of what conformal prediction needs. The rows
 must also be exchangeable with the points that we shall predict. To see the effect, we calibrate the models
-on unseen rows of three kinds: those where the model is least sure; those with the least predicted
-amplification, as an optimiser would request; and random ones.
+that sought the peak on unseen rows of three kinds: those where the model is least sure; those with the highest
+predictions, as the optimiser would request next; and random ones.
 """
 
 # %%
 from uqmethods import SplitConformal
 
 found = {"by uncertainty": [], "by an optimiser": [], "at random": []}
-for model in explored:
-    pool, n_held = random_designs(2000), 100
+for model in optimised:
+    pool, n_held = random_designs(10_000), 100
     requests = [
         pool[np.argsort(-model.sample(pool, 50).var(axis=1))[:n_held]],
-        pool[np.argsort(model.predict(pool))[:n_held]],
+        pool[np.argsort(-model.predict(pool))[:n_held]],
         pool[:n_held],
     ]
     for trials, held in zip(found.values(), requests, strict=True):
@@ -547,8 +547,8 @@ table(
 # %% [markdown]
 r"""
 Chosen rows can err in either direction ({numref}`tab-adaptive-calibration`). The hard rows make the
-intervals needlessly wide, and cover {glue:text}`hard_rows:.0%`. The optimiser's rows come from an
-easy region, and cover only {glue:text}`easy_rows:.0%`. The good news is in the last line. The
+intervals needlessly wide, and cover {glue:text}`hard_rows:.0%`. The optimiser's rows lie close to its
+earlier runs, and cover only {glue:text}`easy_rows:.0%`. The good news is in the last line. The
 guarantee asks nothing of the *training* rows, so you may pick those as cleverly as you like. Keep
 about a hundred runs of the budget for calibration, draw them at random from the inputs that you
 will ask about, and keep them out of the loop. `Surrogate`'s own calibration uses whatever runs it has,

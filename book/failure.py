@@ -578,6 +578,10 @@ covariance matrix, and $\mathbf{k}(x)$ holds their covariances with $f(x)$. The 
 holds $g$ at the runs. The term in $\mathbf{y}$ is the posterior mean. What is left is the error that
 kriging would make on $g$, and the covariance of that error is just what we call the posterior
 covariance. So $f$ is a draw from the posterior.
+
+Precise runs leave only the high frequencies in doubt, and those are rare in the spectrum. So we draw the
+frequencies from a distribution with heavier tails, and multiply each wave's variance by the ratio of the
+two densities, which leaves the expected covariance as it was.
 """
 
 
@@ -585,8 +589,14 @@ covariance. So $f$ is a draw from the posterior.
 def draw_functions(process, X, y, n_functions, n_waves=2000):
     length, signal = process.length_scale_, process.signal_variance_
     noise = process.noise_variance_ + 1e-10 * signal
-    frequencies = stats.multivariate_t([0] * len(length), df=5).rvs(n_waves, dice)
-    a, b = dice.normal(0, np.sqrt(signal / n_waves), (2, n_waves, n_functions))
+    spectrum, wider = (
+        stats.multivariate_t([0] * len(length), df=df) for df in (5, 1)
+    )
+    frequencies = wider.rvs(n_waves, dice)
+    variances = (
+        signal / n_waves * spectrum.pdf(frequencies) / wider.pdf(frequencies)
+    )
+    a, b = np.sqrt(variances)[:, None] * dice.normal(size=(2, n_waves, n_functions))
 
     def prior(X):
         angles = (X / length) @ frequencies.T
@@ -607,13 +617,10 @@ process = kriging(X, simulator(X))
 functions = draw_functions(process, X, simulator(X), 400)
 ratios = functions(fleet).std(axis=1) / process.predict(fleet, return_std=True)[1]
 print(f"Spread of our draws over the exact one: {np.median(ratios):.2f}")
-assert 0.6 < np.median(ratios) < 1.5
+assert 0.7 < np.median(ratios) < 1.4
 
 # %% [markdown]
 r"""
-Precise runs leave only the high frequencies in doubt, and we drew few of those. The package draws
-them more often and weights them down, which makes its spread more accurate.
-
 ### Functions that agree with the calibration
 
 `Surrogate`'s distribution at one input is calibrated, and need not be normal. Its Gaussian process
