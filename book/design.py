@@ -35,19 +35,21 @@ from uqmethods import metrics
 from uqmethods.book import COLOURS, figure, record, start, table
 
 start(device, seed)
-rng, dice = np.random.default_rng(seed), np.random.default_rng(seed + 1)
+rng = np.random.default_rng(seed)
 ORANGE = COLOURS["surrogate"]
 
 # %% [markdown]
 r"""
 We keep [the vibration mount](#sec-mount), whose amplification has a sharp resonance. Its inputs are
 the frequency ratio and the damping ratio. After a first few runs, we ask for five more, for each of the
-three purposes.
+three purposes. A number as the goal is a limit. We maximise the amplification, to find the worst case; a search
+for the best design would only flip the sign.
 """
 
 # %%
 from uqmethods import Surrogate, suggest
 
+dice = np.random.default_rng(seed + 1)
 LOW, HIGH, limit = np.array([0.5, 0.1]), np.array([1.5, 0.3]), 2.5
 
 
@@ -316,10 +318,10 @@ table(
 # %% [markdown]
 r"""
 The spread batch leaves {glue:text}`left_spread:.0%` of the error, the crowded one
-{glue:text}`left_crowded:.0%`, and a random one {glue:text}`left_random:.0%`. Do not expect a large
+{glue:text}`left_crowded:.0%`, and a random one {glue:text}`left_random:.0%`. With this model, expect little or no
 gain over random runs. The variance of this Gaussian process depends only on where the runs lie, so
 the rule fills the holes in the design, and does not know that the resonance is harder to fit than
-the rest. `Surrogate` can learn that a function is rougher in some places, and its runs then gather there.
+the rest. `Surrogate` can learn that a function is rougher in some places, and we shall see it do better.
 For a model with no covariance to update, such as a deep ensemble, draw the runs at random in proportion to
 `predict_variance(X).epistemic`, which avoids most of the crowding.
 
@@ -328,7 +330,8 @@ For a model with no covariance to update, such as a deep ensemble, draw the runs
 
 For [a chance of failure](failure.ipynb) we need to know only on which side of the limit each input lies,
 and a large error far from the limit does no harm. So what is at stake at $x_j$ is not its variance, but
-the chance $q_j$ that it lies on the other side than predicted. By {eq}`eq-design-update`, a run at $z$
+the chance $q_j$ that it lies on the other side than predicted. With a normal prediction of mean $\mu_j$,
+that is $q_j = \Phi(-|\mu_j - y_\text{lim}| / \sqrt{\Sigma(x_j, x_j)})$. By {eq}`eq-design-update`, a run at $z$
 removes the share $\Sigma(x_j, z)^2 / (v_z \Sigma(x_j, x_j))$ of the variance at $x_j$. If we suppose that
 it removes the same share of the stake, its worth is {eq}`eq-run-worth` again, with the weights
 
@@ -336,7 +339,7 @@ $$
 w_j = \frac{q_j}{\Sigma(x_j, x_j)}.
 $$ (eq-limit-weights)
 
-Nothing else changes. If only part of the limit matters, because few units are built near the rest, pass
+We compute the weights once, and keep them while we fill the batch. If only part of the limit matters, because few units are built near the rest, pass
 rows from that part as `candidates`.
 
 (sec-design-improvement)=
@@ -346,12 +349,12 @@ To find a maximum, we could run where the prediction is highest. But that climbs
 meet, and never looks for another. We could run where the model is least sure, but most such places are
 plainly poor. **Bayesian optimisation** weighs the two by asking what a run is likely to gain. If the best
 value so far is $f^*$, a run at $x$ improves on it by $f(x) - f^*$, or else by nothing. The mean of that
-gain is the **expected improvement**. If $f(x)$ is normal with mean $\mu$ and standard deviation $\sigma$,
-write it as $\mu + \sigma u$. The gain is positive for $u > -t$, where $t = (\mu - f^*)/\sigma$. Integrating
-$\sigma (t + u)$ against the standard normal density $\phi$ from there gives
+gain is the **expected improvement**. If $f(x)$ is normal with mean $\mu$ and standard deviation $\varsigma = \sqrt{\Sigma(x, x)}$,
+write it as $\mu + \varsigma u$. The gain is positive for $u > -t$, where $t = (\mu - f^*)/\varsigma$. Integrating
+$\varsigma (t + u)$ against the standard normal density $\phi$ from there gives
 
 $$
-\operatorname{EI}(x) = \mathbb{E}\left[\max(f(x) - f^*, 0)\right] = (\mu - f^*)\, \Phi(t) + \sigma\, \phi(t).
+\operatorname{EI}(x) = \mathbb{E}\left[\max(f(x) - f^*, 0)\right] = (\mu - f^*)\, \Phi(t) + \varsigma\, \phi(t).
 $$ (eq-expected-improvement)
 
 The first term rewards a good prediction, and the second rewards doubt. We can also take the expectation
@@ -374,14 +377,14 @@ def improving_batch(process, X, candidates, size):
     return batch, improvements
 
 
-ratios, line = (
+speeds, line = (
     np.array([[0.5, 0.7, 0.9, 1.2, 1.5]]).T,
     np.linspace(0.5, 1.5, 201)[:, None],
 )
-heights = simulator(np.c_[ratios, np.full(5, 0.15)])
+heights = simulator(np.c_[speeds, np.full(5, 0.15)])
 given = {"length_scale": 0.2, "signal_variance": 1, "noise_variance": 0}
-along = ExactGP("matern52", **given, device=device).fit(ratios, heights)
-batch, improvements = improving_batch(along, ratios, line, 2)
+along = ExactGP("matern52", **given, device=device).fit(speeds, heights)
+batch, improvements = improving_batch(along, speeds, line, 2)
 
 mean, sd = along.predict(line, return_std=True)
 t = (mean - heights.max()) / sd
@@ -401,7 +404,7 @@ band = stats.norm.interval(0.9, mean, sd)
 top.fill_between(
     line[:, 0], *band, color=COLOURS["gp"], alpha=0.25, lw=0, label="90% band"
 )
-top.plot(ratios, heights, "o", color="black", ms=4, label="runs")
+top.plot(speeds, heights, "o", color="black", ms=4, label="runs")
 top.axhline(heights.max(), color="0.4", ls=":", lw=1, label="best so far")
 top.set_ylabel("Amplification")
 top.legend(loc="upper right")
@@ -468,7 +471,11 @@ curves = np.exp(logs.groupby([outcomes["rule"], outcomes["runs"]]).mean())
 final = curves.xs(len(X), level="runs")
 gains = np.diag(final.loc["random"] / final.loc[[*goals]])
 assert (gains > [0.9, 1.2, 5]).all()
-record(gain_explore=gains[0], gain_limit=gains[1], gain_peak=gains[2])
+record(gain_explore=gains[0], gain_limit=gains[1])
+record(
+    short_random=final.iloc[:, 2]["random"],
+    short_chosen=final.iloc[:, 2]["maximise"],
+)
 fig, axes = plt.subplots(1, 3, figsize=(7.2, 3))
 for ax, measure, meant in zip(axes, measures, goals, strict=True):
     for rule, marker in zip(["random", *goals], "xos^", strict=True):
@@ -492,8 +499,8 @@ figure(
 r"""
 Against as many random runs ({numref}`fig-active-learning`), exploring divides the error by
 {glue:text}`gain_explore:.1f`. Aiming at the limit divides the share of inputs that are put on its wrong
-side by {glue:text}`gain_limit:.1f`, and expected improvement divides the shortfall from the peak by
-{glue:text}`gain_peak:.0f`. But a rule that serves one purpose can be no better than chance for another. Runs
+side by {glue:text}`gain_limit:.1f`. Expected improvement comes within {glue:text}`short_chosen:.1g` of the peak,
+where random runs fall {glue:text}`short_random:.1g` short. But a rule that serves one purpose can be no better than chance for another. Runs
 that crowd around the peak teach little about the rest.
 
 **Where it fails.** Every rule believes the model. A peak so narrow that no first run touched it leaves no
@@ -652,7 +659,10 @@ r"""
 {numref}`tab-design-curse-search` confirms {eq}`eq-design-curse`. For the best of
 {glue:text}`most_candidates:,.0f` candidates, a perfectly valid 90% bound holds only
 {glue:text}`cursed:.0%` of the time. The winner is not exchangeable with the calibration rows,
-because they were not selected and it was. Real surrogates often suffer less than this example,
+because they were not selected and it was. There is one escape. A bound that is valid *given the prediction*
+survives any choice among predictions, and here we could get one by taking {eq}`eq-design-curse` off each of
+them. A Gaussian process's posterior does that by itself, but only if its prior is right.
+Real surrogates often suffer less than this example,
 since neighbouring designs share their errors, which leaves fewer independent chances to be lucky.
 
 (sec-design-bound)=
@@ -672,7 +682,8 @@ $$
 \frac{c_l}{c_d} \ge \frac{L_l(x)}{\exp U_d(x)}.
 $$ (eq-ratio-bound)
 
-The right side, the least lift over the most drag, is our *cautious* measure of merit. The *naive*
+The right side, the least lift over the most drag, is our *cautious* measure of merit. (A pair as `alpha` gives the rates of missing
+below and above.) The *naive*
 one is the ratio of the two predictions. `MultiOutput` fits a calibrated deep ensemble to each of the two
 outputs of [the airfoil table](airfoil_table.ipynb).
 """
@@ -820,7 +831,7 @@ except at small kinks where another fold takes over.
 ## Is caution worth it?
 
 Those optima lie between the sections of the table, so we cannot look up how good they really are.
-To judge the two rules, we let each of them choose among the held-out sections, for which XFOIL has
+To judge the two rules, we let each of them choose among the held-out sections, for which the flow solver XFOIL has
 given us the truth. Each rule makes one choice at every Reynolds number and every angle in a wide
 range, and we repeat all this with several surrogates. For each choice we note what the rule
 *promised*, which is its own measure of merit, and what the section *delivered*.
@@ -913,8 +924,8 @@ f(x) = \beta\, g(x) + \delta(x).
 $$ (eq-design-discrepancy)
 
 This is no restriction, since $\delta$ is simply whatever is left over. Our hope is that it is
-smaller and smoother than $f$. To fit it, we evaluate $g$ at the expensive runs, find $\beta$ by
-least squares, and fit a Gaussian process $\hat\delta$ to the remainders $y_i - \beta g(x_i)$. We
+smaller and smoother than $f$. To fit it, we evaluate $g$ at the expensive runs, take as $\beta$ the slope of
+a least-squares line, whose intercept we leave to $\delta$, and fit a Gaussian process $\hat\delta$ to the remainders $y_i - \beta g(x_i)$. We
 predict with $\hat f = \beta g + \hat\delta$. The cheap term is known exactly, so it cancels from
 the error:
 

@@ -94,18 +94,18 @@ from uqmethods import Surrogate, probability
 
 scatter, rare_limit = [stats.norm(0.85, 0.04), stats.norm(0.18, 0.015)], 3.5
 
+
+def built(m):
+    return np.column_stack([law.rvs(m, random_state=dice) for law in scatter])
+
+
 spread = stats.qmc.LatinHypercube(2, seed=dice).random(12)
 X = stats.qmc.scale(spread, [0.7, 0.12], [1.05, 0.24])
 model = Surrogate(device=device).fit(X, simulator(X))
 failure = probability(model, scatter, above=rare_limit)
 print(failure)
 
-
 # %% tags=["hide-input"]
-def built(m):
-    return np.column_stack([law.rvs(m, random_state=dice) for law in scatter])
-
-
 true_failure = np.mean(simulator(built(4_000_000)) > rare_limit)
 assert failure.lower < failure.upper / 1.1
 record(true_failure=true_failure, n_first=len(X))
@@ -143,7 +143,8 @@ figure(
 r"""
 The true chance, which we know from the formula, is {glue:text}`true_failure:.4f`. The first number
 above is the model's estimate of it from {glue:text}`n_first:.0f` runs, and the next two are 90%
-bounds. {numref}`fig-failure-limit` shows where the bounds come from. The model draws many functions
+bounds. The last is the share of the estimate that comes from inputs unlike any run.
+{numref}`fig-failure-limit` shows where the bounds come from. The model draws many functions
 that agree with the runs, counts the units that fail under each, and reports how those counts vary.
 We shall build this up in steps: first one design, then scattered designs, then whole functions.
 
@@ -379,21 +380,22 @@ estimate and not as a guarantee.
 ## Scatter in the inputs
 
 No part is built exactly as drawn. The stiffness and the damping vary from one unit to the next, so
-the input $x$ is itself random, with a density $p(x)$ that we know from the manufacturing
+the input $x$ is itself random, with a density $\pi(x)$ that we know from the manufacturing
 tolerances. Carrying that scatter through to the output is called **uncertainty propagation**. The
 usual practice is to push many random inputs through the surrogate's prediction, but that treats the
 prediction as exact. We want to allow for its error as well.
 
 For a unit that was built with the inputs $x$, we already have the chance $\hat p(x)$ of exceeding
-the limit. By the rule of total probability, the chance for a random unit is the average of that
+the limit. From here on that means the value of `sf`, which interpolates between the candidates and follows
+the assumed tail beyond them, so that a unit far from the limit has a chance of nearly zero. By the rule of total probability, the chance for a random unit is the average of that
 over the units:
 
 $$
-\hat P = \int \hat p(x)\, p(x)\, \mathrm{d}x \approx \frac{1}{m} \sum_{j=1}^{m} \hat p(x_j).
+\hat P = \int \hat p(x)\, \pi(x)\, \mathrm{d}x \approx \frac{1}{m} \sum_{j=1}^{m} \hat p(x_j).
 $$ (eq-design-total)
 
 The sum is a **Monte Carlo** estimate of the integral, from $m$ inputs $x_j$ that we draw from
-$p(x)$. This $\hat P$ is the `value` that `probability` returns. If every input is a constant, it is
+$\pi(x)$. This $\hat P$ is the `value` that `probability` returns. If every input is a constant, it is
 simply $\hat p(x)$.
 """
 
@@ -455,7 +457,7 @@ needs an error bar.
 
 ## An error bar needs whole functions
 
-It is tempting to get one by simulation: draw an outcome for each unit with `rvs`, count the
+It is tempting to get one by simulation: draw an outcome for each unit with the distribution's method `rvs`, count the
 failures, and repeat. But `rvs` draws each row independently of all the others. That is right for the
 [aleatoric uncertainty](#sec-two-uncertainties), since each specimen has its own luck. It is wrong
 for the epistemic uncertainty, the model's own error. If the model is too low at one unit, it is
@@ -541,7 +543,7 @@ In {numref}`fig-design-joint-draws`, the intervals from independent draws hold t
 in {glue:text}`hits_joint:.0f`. The joint intervals are much wider, and that tells us
 something that we need to know: so few runs do not settle the question. Even they can fall well
 short of 90%, however. They rest on the Gaussian process's assumption that the function is equally
-smooth everywhere, which a resonance is not. `Surrogate` assumes less, and calibrates its draws.
+smooth everywhere, which a resonance is not.
 
 (sec-paths)=
 ### Drawing a function as a formula
@@ -562,8 +564,8 @@ $$ (eq-random-waves)
 The covariance of $g$ is $\sigma_f^2$ times the average of those cosines, which for large $J$ is the
 Fourier transform of the frequencies' distribution. So $g$ is a draw from the prior if we take the
 frequencies from the kernel's *spectrum* {footcite:p}`rahimi2007`. With inputs measured in length
-scales, that is the standard normal distribution for the RBF kernel, and Student's with five degrees
-of freedom for Matérn 5/2.
+scales, that is the standard normal distribution for the RBF kernel. For Matérn 5/2 it is the multivariate
+Student's distribution: a standard normal vector, all of it divided by one draw of $\sqrt{\chi^2_5 / 5}$.
 
 This $g$ knows nothing of the runs. We imagine running it at the same inputs, with noise
 $\boldsymbol{\varepsilon}$, and correct it by kriging the amounts by which it misses the real outputs
@@ -633,23 +635,23 @@ $$
 \Phi^{-1}(F_x(y)) = e(x) + \nu(x)\, \eta.
 $$ (eq-normal-score)
 
-Here $e(x)$ is a drawn function less the mean, in standard deviations of a new outcome. The noise has
-the share $\nu(x)^2$ of that outcome's variance, and $\eta$ is a standard normal number of the unit's
+If the process gives a new outcome the mean $\mu(x)$ and the standard deviation $\hat\sigma(x)$, of which the
+noise has $\sigma$, then $e = (f - \mu)/\hat\sigma$ for a drawn function $f$, and $\nu = \sigma/\hat\sigma$. And $\eta$ is a standard normal number of the unit's
 own. The two variances add up to one, so each outcome has exactly the calibrated distribution. (This
 construction is known as a Gaussian *copula*.)
 
-A unit fails if its score is above that of the limit, which is $-w(x)$, with
-$w(x) = \Phi^{-1}(\hat p(x))$. For a given function only $\eta$ is still random, so the share of
+A unit fails if its score is above that of the limit. Since $F_x(y_\text{lim}) = 1 - \hat p(x)$, that score is
+$-w(x)$, with $w(x) = \Phi^{-1}(\hat p(x))$. For a given function only $\eta$ is still random, so the share of
 units that fail under that function is
 
 $$
-P_e = \int \Phi\left(\frac{w(x) + e(x)}{\nu(x)}\right) p(x)\, \mathrm{d}x.
+P_e = \int \Phi\left(\frac{w(x) + e(x)}{\nu(x)}\right) \pi(x)\, \mathrm{d}x.
 $$ (eq-chance-given-function)
 
 With no noise the integrand is 0 or 1, and we are counting units beyond one of the lines of
 {numref}`fig-failure-limit`. The mean of $P_e$ over the functions is $\hat P$, and its 5% and 95%
-quantiles are our bounds. The noise is itself estimated from $n$ runs, so `probability` also lets
-$\nu$ vary from one function to the next, by the share $1.5/\sqrt{n}$. That is about the relative
+quantiles are our bounds. The noise is itself estimated from $n$ runs, so `probability` also multiplies
+each function's $\nu$ by a lognormal factor, whose logarithm has the standard deviation $1.5/\sqrt{n}$. That is about the relative
 standard error of a sample's 1% to 15% quantiles, measured from its centre.
 
 ## Rare events: importance sampling
@@ -660,10 +662,10 @@ all of them far from failing. **Importance sampling** draws the units from anoth
 which favours failure, and makes up for that with a weight. For any integrand $h$,
 
 $$
-\int h(x)\, p(x)\, \mathrm{d}x = \int h(x) \frac{p(x)}{q(x)}\, q(x)\, \mathrm{d}x \approx \frac{1}{m} \sum_{j=1}^{m} h(x_j) \frac{p(x_j)}{q(x_j)}.
+\int h(x)\, \pi(x)\, \mathrm{d}x = \int h(x) \frac{\pi(x)}{q(x)}\, q(x)\, \mathrm{d}x \approx \frac{1}{m} \sum_{j=1}^{m} h(x_j) \frac{\pi(x_j)}{q(x_j)}.
 $$ (eq-importance-sampling)
 
-A good $q$ is easiest to find if we first replace each input by its own normal score $u$, so that $p$
+A good $q$ is easiest to find if we first replace each input by its own normal score $u$, so that $\pi$
 is standard normal. We then take for $q$ the same normal distribution, moved to a centre $c$. Dividing
 the two densities gives the weight $\exp(|c|^2/2 - c^\mathsf{T} u)$. To find the centre we climb: draw
 some units, and move $c$ to the weighted mean of the tenth that come nearest to failing, or of all
@@ -696,9 +698,9 @@ assert abs(np.log(ours[2] / package[2])) < np.log(2)
 
 # %% [markdown]
 r"""
-The two agree, up to the luck of the draws. The package moves eight centres at once, since a design
-may fail in several separate ways. It also adds the error of the sampling to each function's count, so
-that the bounds stay honest when the model is nearly exact.
+The values agree. The package's bounds tend to be wider, because it adds the error of the sampling to each
+function's count, so that they stay honest when the model is nearly exact. It also moves eight centres at
+once, since a design may fail in several separate ways.
 
 ## Do the bounds hold?
 
@@ -792,8 +794,9 @@ table(
     | {"true chance": ".1e"},
 )
 
-blind = np.array([trial(four_branches, stats.norm()) for _ in range(n_trials)])
-blind /= exact_chance(four_branches)
+blind = [trial(four_branches, stats.norm()) for _ in range(n_trials)]
+record(blind_outside=np.mean([found.outside_domain for found in blind]))
+blind = np.array(blind) / exact_chance(four_branches)
 record(blind_worst=blind[:, 0].min(), n_blind=n_trials)
 record(blind_held=np.sum((blind[:, 1] <= 1) & (blind[:, 2] >= 1)))
 
@@ -802,15 +805,15 @@ r"""
 In {numref}`tab-failure-limit-states` the bounds held in {glue:text}`n_held:.0f` trials of
 {glue:text}`n_checked:.0f`. How can so few runs find such small chances, when
 {eq}`eq-design-resolution` asked for thousands? Here the chance is small because of the *inputs'*
-distribution, which we supplied. The model has only to place the limit, and it needs no tail of its
-own for that.
+distribution, which we supplied. The model has only to place the limit. Most units lie hundreds of its
+typical errors away from that, where even a heavy assumed tail leaves next to nothing.
 
 **It fails if the runs never go where the units fail.** We repeated the four branches with runs that
 were drawn like the units themselves, so that hardly any came near the limit. The bounds then held in
 {glue:text}`blind_held:.0f` trials of {glue:text}`n_blind:.0f`, and the lowest estimate was
 {glue:text}`blind_worst:.2f` times the truth. No model can know of a way of failing that leaves no trace
-in its runs. The result's `outside_domain` is the share of the estimate that comes from inputs unlike
-the runs. If it is more than a little, widen the design, or
+in its runs. One sign of trouble is `outside_domain`, which averaged {glue:text}`blind_outside:.0%` in those
+trials. If it is more than a little, widen the design, or
 [choose runs near the limit](#sec-design-limit).
 
 (sec-sobol)=
@@ -819,19 +822,19 @@ the runs. If it is more than a little, widen the design, or
 If too many units fail, we want to know which tolerance to tighten. Let $V$ be the variance of $f(x)$
 over the units. If we could fix input $i$, some variance would remain, and the law of total variance
 says that on average we would have removed the variance of $\mathbb{E}[f \mid x_i]$. As a share of $V$,
-that is the **first-order Sobol index** $S_i$. If instead we fixed every input *but* $i$, what remains
+that is the **first-order Sobol index** $F_i$. If instead we fixed every input *but* $i$, what remains
 is the **total index** $T_i$. It also counts the variance that input $i$ causes together with others,
 so an input can be ignored only if $T_i$ is small.
 
 Both seem to need one Monte Carlo loop inside another, but a trick avoids that. Draw two independent
 units $x$ and $x'$, and make a hybrid $x^{(i)}$, which is $x$ with input $i$ taken from $x'$. The hybrid
 shares only input $i$ with $x'$. Given that input the two outputs are independent and have the same
-mean, so their covariance is the variance of that mean, which is $V S_i$. And the hybrid shares all the
+mean, so their covariance is the variance of that mean, which is $V F_i$. And the hybrid shares all the
 other inputs with $x$. Given those, the two outputs are independent draws of what remains, so the mean
 square of their difference is twice the remaining variance. With $f$ measured from its mean,
 
 $$
-S_i = \frac{\mathbb{E}\left[f(x') \left(f(x^{(i)}) - f(x)\right)\right]}{V}, \qquad T_i = \frac{\mathbb{E}\left[\left(f(x^{(i)}) - f(x)\right)^2\right]}{2V}.
+F_i = \frac{\mathbb{E}\left[f(x') \left(f(x^{(i)}) - f(x)\right)\right]}{V}, \qquad T_i = \frac{\mathbb{E}\left[\left(f(x^{(i)}) - f(x)\right)^2\right]}{2V}.
 $$ (eq-sobol-estimates)
 
 Subtracting $f(x)$ in the first changes nothing on average, since it is independent of $f(x')$, but it
@@ -902,7 +905,7 @@ miscoverage rate $\alpha$ like a budget, and give each of $p$ outputs an interva
 probability at most $\alpha / p$. Then
 
 $$
-\mathbb{P}(\text{any output is missed}) \le \sum_{m=1}^{p} \frac{\alpha}{p} = \alpha.
+\mathbb{P}(\text{any output is missed}) \le \sum_{j=1}^{p} \frac{\alpha}{p} = \alpha.
 $$ (eq-union-bound)
 
 So all $p$ intervals hold together with probability at least $1 - \alpha$, however the outputs'
@@ -969,12 +972,12 @@ decision depends.
 A curve is a great many outputs, and a band that holds 90% of its points will usually miss it
 somewhere. Bonferroni's correction would cure that, but it wastes width, because neighbouring points
 are missed together. The drawn functions know how much. For each we compute the normal scores
-{eq}`eq-normal-score` along the curve, and note the largest in size. If $c$ is the $1 - \alpha$ quantile
-of those, then a share $1 - \alpha$ of the curves stay within $\pm c$ everywhere. So we give each point
+{eq}`eq-normal-score` along the curve, with a fresh $\eta$ at every point, and note the largest in size. If $t$ is the $1 - \alpha$ quantile
+of those, then a share $1 - \alpha$ of the curves stay within $\pm t$ everywhere. So we give each point
 the miscoverage rate
 
 $$
-\alpha' = 2\, \Phi(-c).
+\alpha' = 2\, \Phi(-t).
 $$ (eq-joint-band)
 
 This lies between $\alpha$, for points that move as one, and Bonferroni's $\alpha / m$ for $m$ points.
@@ -1023,6 +1026,8 @@ table(
 r"""
 The pointwise band holds {glue:text}`curves_plain:.0%` of the curves in {numref}`tab-failure-curves`.
 The joint band holds {glue:text}`curves_joint:.0%`, at {glue:text}`joint_width:.0%` of Bonferroni's width.
+Neither is guaranteed, not even Bonferroni's: the rates for single points are now too small for so few runs
+to resolve, and rest on the assumed tail.
 
 (sec-allowable)=
 ## A design allowable
@@ -1031,15 +1036,17 @@ A 90% lower bound is passed by 90% of specimens *on average over test campaigns*
 all campaigns it is passed by fewer. Aircraft structures are sized with something stricter. A
 **B-basis value** is one that at least 90% of specimens exceed, with 95% confidence. It is a
 [tolerance bound](#sec-tolerance), and it follows from the same ranks. The true share of scores
-below the $r$-th smallest of $n$ has the distribution $\operatorname{Beta}(r, n + 1 - r)$. We find the
-$r$ for which that share is under 10% with 95% confidence, and ask the predictive distribution for its
-quantile at $r / (n + 1)$. In the package, that is
-`predict_interval(X, alpha=(0.1, 0), confidence=0.95).lower`.
+below the $k$-th smallest of $n$ has the distribution $\operatorname{Beta}(k, n + 1 - k)$. We find the
+largest $k$ for which that share is under 10% with 95% confidence, and ask the predictive distribution for its
+quantile at $k / (n + 1)$. In the package, that is
+`predict_interval(X, alpha=(0.1, 0), confidence=0.95).lower`, where the pair gives the rates of missing below
+and above.
 
-`Surrogate` holds out every row in its turn, so all the coupons count, and 29 are enough. The bound
+`Surrogate` holds out every row in its turn, so all the specimens count. With 29 of them even $k = 1$ will do,
+since the chance that none is among the weakest tenth is $0.9^{29}$, just under 5%. The bound
 assumes that their held-out scores behave as an independent sample. It is a statement about the
 conditions that you tested, taken together, and holds at each one only if the scaled errors are alike at
-all of them. If the coupons come from a few batches of material, pass the batch as `groups`: it is then
+all of them. If the specimens come from a few batches of material, pass the batch as `groups`: it is then
 the batches that count. And it is not the procedure of any certification handbook.
 
 (sec-run-outs)=
@@ -1050,8 +1057,8 @@ tells us only that the life is above that number, and statisticians call it **ce
 a failure understates the life. So does leaving it out, since that keeps only the weak specimens.
 
 The honest course is to treat its life as unknown. Suppose that the other rows predict a normal
-distribution for it, on the warped scale, with mean $\mu$ and standard deviation $\sigma$. Learning that
-it is above $c$ cuts off the lower part. Let $t = (c - \mu)/\sigma$, and let
+distribution for it, on [the warped scale](#sec-box-cox), with mean $\mu$ and standard deviation $\sigma$. Learning that
+it is above $y_\text{stop}$ cuts off the lower part. Let $t = (y_\text{stop} - \mu)/\sigma$, and let
 $\lambda = \phi(t) / \Phi(-t)$, where $\phi$ is the standard normal density. Since $\phi'(t) = -t\phi(t)$,
 integrating by parts gives the mean and the variance of what is left:
 
@@ -1059,11 +1066,12 @@ $$
 \mu' = \mu + \sigma \lambda, \qquad \sigma'^2 = \sigma^2 \left(1 - \lambda (\lambda - t)\right).
 $$ (eq-truncated-normal)
 
-One ordinary observation, with the right value and the right noise, would move the mean and the variance
-in just this way. So we stand such an observation in for each run-out, and repeat, since each changes
-what is predicted for the others. This is *expectation propagation* {footcite:p}`minka2001`. `Surrogate`
+An ordinary noisy observation of that life can move the mean and the variance in just this way. Precisions
+add, so its noise variance $\tau^2$ must satisfy $1/\tau^2 = 1/\sigma'^2 - 1/\sigma^2$, and its value must be
+$\tau^2 (\mu'/\sigma'^2 - \mu/\sigma^2)$. We stand such an observation in for each run-out. Each changes what
+is predicted for the others, so we repeat, taking out a row's own stand-in before we predict it. This is *expectation propagation* {footcite:p}`minka2001`. `Surrogate`
 then draws plausible lives for the run-outs, learns its hyperparameters again from the completed table,
-and does both in turns. In the end each draw of the hyperparameters keeps lives of its own, so that their
+and does both in turns. In the end each of [its draws of the hyperparameters](surrogate.ipynb) keeps lives of its own, so that their
 disagreement widens the intervals.
 """
 
@@ -1121,10 +1129,10 @@ seen to break, and it tends to err low. It cannot find an endurance limit beyond
 returns $10^{-6}$. What have you shown?
 
 ```{dropdown} Solution
-The runs can show only that the limit lies beyond all the candidates, which has a chance of at most
-1 in 201 for a random design. The rest of the figure comes from the assumed tail. By
-{eq}`eq-design-resolution` you would need 9,999 runs to resolve the requirement from the errors
-alone. With fewer, you need a reason from the physics to believe in a particular tail.
+The runs show only that the limit lies beyond all the candidates. A new outcome passes all of those with a
+chance of 1 in 201, on average over designs and campaigns. The rest of the figure comes from the assumed
+tail. By {eq}`eq-design-resolution` you would need 9,999 runs to resolve the requirement from the errors
+alone, and three times as many to show it with 95% confidence. With fewer, you need a reason from the physics to believe in a particular tail.
 ```
 
 **2.** A model gives each of 100 nearly identical units a 1% chance of exceeding the limit. What is
