@@ -4,10 +4,12 @@ JOBS = 2
 PARAMS =
 CHAPTER =
 ONLY =
+WHEELS =
+FOR_PYTHON = 3.11
 PYTHON =
 BASE_PYTHON = python3
 
-SETTINGS = DEVICE SEED JOBS PARAMS CHAPTER ONLY PYTHON BASE_PYTHON
+SETTINGS = DEVICE SEED JOBS PARAMS CHAPTER ONLY WHEELS FOR_PYTHON PYTHON BASE_PYTHON
 given = $(foreach v,$(.VARIABLES),$(if $(filter command line,$(origin $v)),$v))
 # For "make report", any other setting is an option of the command, which checks it.
 REPORT_SETTINGS := $(filter-out $(SETTINGS),$(given))
@@ -27,6 +29,9 @@ endif
 unexport DATA $(REPORT_SETTINGS)
 $(foreach v,$(REPORT_SETTINGS),$(eval export REPORT_$v := $$(value $v)))
 
+# PyTorch 2.13 would compile some CUDA kernels as it runs, which needs a C compiler.
+export TORCH_DISABLE_NATIVE_JIT = 1
+
 PAPERMILL = $(RUN) -m tools.run_chapters --jobs $(JOBS) \
 	$(addprefix -p ,device=$(DEVICE) seed=$(SEED) $(PARAMS))
 
@@ -40,6 +45,7 @@ define test_afresh
 		--ignore tests/book --ignore tests/test_make_report.py --ignore tests/test_run_chapters.py
 endef
 
+.PHONY: gpu-check wheels test-emulated chapters-emulated
 .PHONY: pdf lab verify accept test-browser test-install test-lowest test-newest
 .PHONY: help book chapters chapter test test-gpu test-book report bench study lint types airfoil-table clean
 
@@ -51,7 +57,9 @@ help: ## List the targets and settings
 		'SEED=0' 'the seed of every chapter' \
 		'JOBS=2' 'chapters, test processes or fits at a time' \
 		'PARAMS="a=1 b=2"' 'further papermill parameters' \
-		'ONLY=pattern' 'the benchmarks, or the tasks of the study, to rerun' \
+		'ONLY=pattern' 'the benchmarks, tasks of the study or parts of gpu-check to run' \
+		'WHEELS=folder' 'wheels for gpu-check, on a machine with no network' \
+		'FOR_PYTHON=3.11' "that machine's Python, for make wheels" \
 		'PYTHON=path' 'use this Python as it is, instead of .venv' \
 		'BASE_PYTHON=python3' 'the Python, 3.11 or later, that creates .venv'
 	@printf '\n"make report DATA=runs.csv TARGET=cl" takes the options of "uqmethods report" in\n'
@@ -94,6 +102,20 @@ test: $(ENV) ## Test the package and the build's tools
 
 test-gpu: $(ENV) ## Test on CUDA; fails unless those tests really run
 	$(RUN) -m pytest -q -m gpu --require-gpu
+
+test-emulated: $(ENV) ## Run the GPU tests on a device that the CPU emulates
+	OMP_NUM_THREADS=1 $(RUN) -m pytest -q -n $(JOBS) -m gpu --emulate-gpu
+
+chapters-emulated: $(ENV) ## Run every chapter, or CHAPTER, on that emulated device
+	UQMETHODS_EMULATE=1 $(PAPERMILL) -p device=cuda $(CHAPTER)
+
+gpu-check: $(ENV) ## Run the GPU's tests, benchmarks and chapters; repeat it until none remain
+	$(RUN) -m tools.gpu_check --device $(if $(filter DEVICE,$(given)),$(DEVICE),cuda) \
+		--only "$(ONLY)" $(if $(WHEELS),--wheels "$(WHEELS)")
+
+wheels: $(ENV) ## Fill WHEELS with what gpu-check needs, except PyTorch
+	$(if $(WHEELS),,$(error Name the folder, as in "make wheels WHEELS=wheels"))
+	$(RUN) -m tools.wheels "$(WHEELS)" $(FOR_PYTHON)
 
 test-book: book ## Build the book and test its pages and its numbers
 	$(RUN) -m pytest -q -m rendered

@@ -6,25 +6,18 @@ import os
 import re
 import sys
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
 
-from benchmarks import decisions, peers, scale, surrogate
-from benchmarks.case import measure
+from benchmarks.case import Case, measure
 from tools.provenance import describe_run
 from uqmethods.core.devices import check_device
 
-LIBRARIES = (
-    "torch",
-    "gpytorch",
-    "scikit-learn",
-    "mapie",
-    "uqregressors",
-    "smt",
-    "catboost",
-    "botorch",
-)
+SUITES = ("peers", "gpu", "surrogate", "decisions", "scale")
+LIBRARIES = ("torch", "gpytorch", "scikit-learn")
+PEERS = ("mapie", "uqregressors", "smt", "catboost", "botorch")
 
 
 def main() -> None:
@@ -32,19 +25,22 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--only", default="", help="a pattern for 'section name'; others are kept")
+    parser.add_argument("--suite", choices=SUITES, help="import no other, nor its peers")
+    parser.add_argument("--folder", type=Path, default=Path(__file__).parent / "results")
     arguments = parser.parse_args()
-    device = arguments.device
-    path = Path(__file__).parent / "results" / f"{check_device(device).type}.csv"
-    known = peers.CASES + surrogate.CASES + decisions.CASES + scale.CASES
+    device, suites = arguments.device, [arguments.suite] if arguments.suite else SUITES
+    path = arguments.folder / f"{check_device(device).type}.csv"
+    known = [case for suite in suites for case in import_module(f"benchmarks.{suite}").CASES]
     every_case = [c for c in known if device != "cpu" or not c.cuda_only]
     cases = [c for c in every_case if re.search(arguments.only, f"{c.section} {c.name}")]
     if not cases:
         sys.exit(f"No case matches {arguments.only!r}.")
-    run = describe_run(device, LIBRARIES)
+    run = describe_run(device, LIBRARIES + PEERS * (arguments.suite != "gpu"))
     run["hardware"] += f", {arguments.jobs} measurement(s) at a time"
     stored = pd.read_csv(path).to_dict("records") if path.exists() else []
     rows = {(row["section"], row["name"], row["side"]): row for row in stored}
     order = [(c.section, c.name, side) for c in every_case for side in ("ours", "peer")]
+    order += [key for key in rows if key not in order and arguments.suite]
 
     # One thread on both sides. Each fresh process reads this as it loads its libraries.
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
@@ -70,7 +66,7 @@ def main() -> None:
                 flush=True,
             )
 
-    def quality(case: peers.Case, side: str) -> float:
+    def quality(case: Case, side: str) -> float:
         return rows[case.section, case.name, side]["quality"]
 
     worse = [

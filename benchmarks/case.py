@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import psutil
@@ -39,6 +40,12 @@ class Case:
     slack: float = 0
     target: float = float("nan")
     cuda_only: bool = False
+
+
+def versus(name: str, work: partial, peer: str, measure: str, slack: float, target: float) -> Case:
+    return Case(
+        "peers", name, partial(work, True), partial(work, False), peer, measure, slack, target
+    )
 
 
 def measure(prepare: Callable[[str], Work], device: str) -> dict[str, float]:

@@ -9,8 +9,7 @@ from scipy import stats
 from scipy.stats import qmc
 
 import uqmethods as uq
-from benchmarks.case import Case, Work
-from benchmarks.peers import versus
+from benchmarks.case import Case, Work, versus
 from benchmarks.scale import draw
 
 N_SEEDS, N_FIRST, N_BATCHES, BATCH = 10, 12, 6, 4

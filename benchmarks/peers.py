@@ -20,10 +20,10 @@ from uqregressors.bayesian.deep_ens import DeepEnsembleRegressor
 from uqregressors.conformal.k_fold_cqr import KFoldCQR
 
 import uqmethods as uq
-from benchmarks.case import Case, Work
+from benchmarks.case import Case, Work, versus
 from benchmarks.scale import draw
 from uqmethods import metrics
-from uqmethods.datasets import load_uci, make_demo, standard_splits
+from uqmethods.datasets import load_uci, standard_splits
 
 # The peer holds no rows out and has no weight decay, so neither do we.
 SHARED = {"epochs": 100, "batch_size": 32, "learning_rate": 0.01}
@@ -189,34 +189,6 @@ def bbmm(name: str, ours: bool, device: str) -> Work:
     )
 
 
-def refits(batched: bool, device: str) -> Work:
-    """The networks of the CQR chapter. One at a time, only the first 100 are fitted."""
-    rng = np.random.default_rng(0)
-    X, y = make_demo(1000, random_state=rng)
-    subsets = [rng.permutation(1000)[:250] for _ in range(10_000)]
-    settings = {"hidden_layer_sizes": (16, 16), "epochs": 60, "learning_rate": 0.06}
-    network = uq.QuantileNetwork(
-        n_estimators=1, **settings, early_stopping=False, random_state=rng, device=device
-    )
-
-    def judge(fits: list[uq.QuantileNetwork]) -> float:
-        return float(
-            np.mean([metrics.interval_score(y, *fit.predict_interval(X)) for fit in fits[:100]])
-        )
-
-    if batched:
-        return Work(lambda: network.fit_subsets(X, y, subsets), judge)
-    return Work(
-        lambda: [network.fit_subsets(X, y, [s])[0] for s in subsets[:100]], judge, scale=100
-    )
-
-
-def versus(name: str, work: partial, peer: str, measure: str, slack: float, target: float) -> Case:
-    return Case(
-        "peers", name, partial(work, True), partial(work, False), peer, measure, slack, target
-    )
-
-
 CASES = [
     versus("BBMMGP on power", partial(bbmm, "power"), "GPyTorch", "test NLL", 0, 5),
     versus("Deep ensemble of 5", partial(ensemble, 5), "UQRegressors", "test RMSE", 0.02, 10),
@@ -246,6 +218,5 @@ CASES = [
     ),
     versus("Reading 200,000 rows", partial(reading), "pandas", "largest error", 1e-12, 0.25),
     versus("CV+ intervals", partial(cv_plus), "MAPIE", "minus gap between bounds", 1e-9, 30),
-    versus("10,000 refits", partial(refits), "one at a time", "interval score", 0.002, 15),
     Case("large", "BBMMGP on protein, 41,157 rows", partial(bbmm, "protein", True), cuda_only=True),
 ]

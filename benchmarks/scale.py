@@ -74,7 +74,6 @@ def product_rate(device: str) -> Work:
 
 
 CASES = [
-    Case("large", "BBMMGP fits 20,000 rows", partial(fit, uq.BBMMGP(), 20_000)),
     Case("large", "DeepEnsemble fits 1,000,000 rows", partial(fit, uq.DeepEnsemble(), 1_000_000)),
     Case("large", "CQR fits 1,000,000 rows", partial(fit, CQR, 1_000_000)),
     Case("large", "Surrogate fits 1,000,000 rows", partial(fit, uq.Surrogate(), 1_000_000)),

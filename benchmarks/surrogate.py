@@ -11,8 +11,8 @@ import pandas as pd
 import torch
 
 import uqmethods as uq
-from benchmarks.case import Case, Work
-from benchmarks.peers import split_of, versus
+from benchmarks.case import Case, Work, versus
+from benchmarks.peers import split_of
 from benchmarks.scale import draw
 from book.study import peers, simulators
 from uqmethods import metrics

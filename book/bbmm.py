@@ -1320,8 +1320,8 @@ iterations remove the bias, but leave the scatter. A better preconditioner reduc
 
 ## The same model in GPyTorch
 
-BBMM was introduced with the library GPyTorch, whose CG routine `BBMMGP` calls. You may want to use
-the library directly, for a kernel or a likelihood that this package lacks. There, you describe the
+BBMM was introduced with the library GPyTorch, whose kernels `BBMMGP` takes. You may want to use
+the library directly, for a likelihood or a model that this package lacks. There, you describe the
 prior as a class. Its base class is also named `ExactGP`, since the model is exact whichever solver
 is used.
 """

@@ -446,17 +446,18 @@ def pinball(y, q, tau):
 
 def fit_quantiles(X, y, alpha):
     def scaled(values, like):
-        return torch.tensor((values - like.mean(axis=0)) / like.std(axis=0)).float()
+        standard = (values - like.mean(axis=0)) / like.std(axis=0)
+        return torch.tensor(standard, device=device).float()
 
     inputs, targets = scaled(X, X), scaled(y, y)[:, None]
-    levels = torch.tensor([alpha / 2, 1 - alpha / 2])
+    levels = torch.tensor([alpha / 2, 1 - alpha / 2], device=device)
     net = nn.Sequential(
         nn.Linear(X.shape[1], 32),
         nn.SiLU(),
         nn.Linear(32, 32),
         nn.SiLU(),
         nn.Linear(32, 2),
-    )
+    ).to(device)
     optimiser = torch.optim.Adam(net.parameters(), lr=0.01)
     for _ in range(500):
         optimiser.zero_grad()
@@ -464,7 +465,7 @@ def fit_quantiles(X, y, alpha):
         optimiser.step()
 
     def quantiles(X_new):
-        outputs = net(scaled(X_new, X)).detach().double().numpy()
+        outputs = net(scaled(X_new, X)).detach().double().cpu().numpy()
         return y.mean() + y.std() * np.sort(outputs, axis=1)
 
     return quantiles

@@ -651,7 +651,7 @@ def train_member(x, y, held_out):
         nn.Linear(32, 32),
         nn.SiLU(),
         nn.Linear(32, 2),
-    )
+    ).to(device)
     optimiser = torch.optim.Adam(network.parameters(), lr=0.02)
     training, validation = (x[~held_out], y[~held_out]), (x[held_out], y[held_out])
     best_loss = np.inf
@@ -684,10 +684,11 @@ def mixture(means, sds):
 def deep_ensemble(X, y, X_new, n_members=5):
     """Train the members, and return the predicted distribution of y at X_new."""
     x, x_new = (
-        torch.tensor((A - X.mean(0)) / X.std(0)).float() for A in (X, X_new)
+        torch.tensor((A - X.mean(0)) / X.std(0), device=device).float()
+        for A in (X, X_new)
     )
-    target = torch.tensor((y - y.mean()) / y.std()).float()
-    tenth = torch.randperm(len(y)) % 10
+    target = torch.tensor((y - y.mean()) / y.std(), device=device).float()
+    tenth = torch.randperm(len(y)).to(device) % 10
     predictions, z = [], []
     for m in range(n_members):
         held_out = tenth == m % 10
@@ -696,7 +697,7 @@ def deep_ensemble(X, y, X_new, n_members=5):
         z.append((target[held_out] - mean) / sd)
         predictions.append(torch.stack(mean_and_sd(network, x_new)))
     factor = torch.cat(z).square().mean().sqrt().item()
-    means, sds = torch.stack(predictions, dim=1).numpy()
+    means, sds = torch.stack(predictions, dim=1).cpu().numpy()
     mean, variance = mixture(means, factor * sds)
     return stats.norm(y.mean() + y.std() * mean, y.std() * np.sqrt(variance))
 

@@ -479,7 +479,10 @@ X_all = population[AIRFOIL_INPUTS]
 def calibrated(n, **options):
     rows = population.sample(n, replace=True, random_state=rng)
     model = SplitConformal(fitted, **options)
-    return model.calibrate(rows[AIRFOIL_INPUTS], rows["cl"]), rows
+    # A group for each row, since a row that is drawn twice is no replicate.
+    return model.calibrate(
+        rows[AIRFOIL_INPUTS], rows["cl"], groups=np.arange(n)
+    ), rows
 
 
 def ratio(rows):

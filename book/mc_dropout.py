@@ -610,7 +610,7 @@ DEPTH, WIDTH = 3, 64
 
 def draw_masks(count, rate):
     """Draw `count` masks, with an entry for each unit of each hidden layer."""
-    return (torch.rand(DEPTH, count, WIDTH) >= rate) / (1 - rate)
+    return (torch.rand(DEPTH, count, WIDTH, device=device) >= rate) / (1 - rate)
 
 
 def forward(layers, x, masks):
@@ -633,12 +633,12 @@ for this purpose.
 # %%
 def train(x, y, rate, noise_guess=0.1, prior_sd=3.0, steps=1000, batch=64):
     sizes = [x.shape[1], *[WIDTH] * DEPTH, 1]
-    layers = nn.ModuleList(map(nn.Linear, sizes[:-1], sizes[1:]))
+    layers = nn.ModuleList(map(nn.Linear, sizes[:-1], sizes[1:])).to(device)
     decay = noise_guess / ((1 - rate) * len(y) * prior_sd**2)
     optimiser = torch.optim.Adam(layers.parameters(), fused=True)
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = 0.01 * (1 - step / steps)
-        rows = torch.randint(len(y), (batch,))
+        rows = torch.randint(len(y), (batch,), device=device)
         error = y[rows] - forward(layers, x[rows], draw_masks(batch, rate))
         penalty = sum(theta.square().sum() for theta in layers.parameters())
         loss = error.square().mean() + decay * penalty
@@ -664,7 +664,9 @@ class ScratchDropout:
         X_fit, y_fit = X[~held], y[~held]
         self.x_mean, self.x_sd = X_fit.mean(axis=0), X_fit.std(axis=0)
         self.y_mean, self.y_sd = y_fit.mean(), y_fit.std()
-        targets = torch.tensor((y_fit - self.y_mean) / self.y_sd).float()
+        targets = torch.tensor(
+            (y_fit - self.y_mean) / self.y_sd, device=device
+        ).float()
         self.layers = train(self.standardise(X_fit), targets, rate)
         self.masks = draw_masks(n_passes, rate)
 
@@ -676,12 +678,12 @@ class ScratchDropout:
         self.rate, self.noise, self.nll = rate, noises[nll.argmin()], nll.min()
 
     def standardise(self, X):
-        return torch.tensor((X - self.x_mean) / self.x_sd).float()
+        return torch.tensor((X - self.x_mean) / self.x_sd, device=device).float()
 
     def passes(self, X, masks):
         """One row for each mask, and one column for each input."""
         outputs = forward(self.layers, self.standardise(X), masks[:, :, None])
-        return self.y_mean + self.y_sd * outputs.double().numpy()
+        return self.y_mean + self.y_sd * outputs.double().cpu().numpy()
 
     def predict(self, X):
         """The mean, the epistemic variance and the aleatoric variance."""

@@ -247,10 +247,12 @@ r"""
 The trainer reaches at most {glue:text}`share:.0%` of that rate ({numref}`tab-speed-rate`). Its matrices are small, and the
 activations and Adam's update take time but are not counted.
 
+(speed-gpu)=
 ## On a GPU
 
-`make bench DEVICE=cuda` runs the same cases, and `BBMMGP` on the 41,157 training rows of protein.
-Its results appear here once they are stored.
+`make gpu-check` times the 10,000 refits, and `BBMMGP` on up to 100,000 rows, after it has run the GPU's tests. It goes
+on to the chapters, and each call resumes the last. `make bench DEVICE=cuda` runs all the cases above. Their
+results appear here once they are stored.
 """
 
 # %% tags=["hide-input"]

@@ -488,22 +488,23 @@ from torch import nn
 def train_and_predict(X, y, X_new):
     """Train one network, and return its predictions at X_new."""
     x, x_new = (
-        torch.tensor((A - X.mean(0)) / X.std(0)).float() for A in (X, X_new)
+        torch.tensor((A - X.mean(0)) / X.std(0), device=device).float()
+        for A in (X, X_new)
     )
-    target = torch.tensor((y - y.mean()) / y.std()).float()
+    target = torch.tensor((y - y.mean()) / y.std(), device=device).float()
     network = nn.Sequential(  # Each call draws new random weights.
         nn.Linear(x.shape[1], 32),
         nn.SiLU(),
         nn.Linear(32, 32),
         nn.SiLU(),
         nn.Linear(32, 1),
-    )
+    ).to(device)
     optimiser = torch.optim.Adam(network.parameters(), lr=0.01)
     for _ in range(200):
         optimiser.zero_grad()
         torch.mean((network(x)[:, 0] - target) ** 2).backward()
         optimiser.step()
-    return y.mean() + y.std() * network(x_new)[:, 0].detach().double().numpy()
+    return y.mean() + y.std() * network(x_new)[:, 0].detach().double().cpu().numpy()
 
 
 torch.manual_seed(seed)

@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 
 # Lets scikit-learn run its array-API check. SciPy reads this when it is first imported.
 os.environ["SCIPY_ARRAY_API"] = "1"
@@ -8,17 +9,26 @@ import numpy as np
 import pytest
 import torch
 
+from tests.emulation import emulated
+
 matplotlib.use("Agg")
 
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that cannot run")
+    parser.addoption("--emulate-gpu", action="store_true", help="run GPU tests on the CPU")
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        give_up = pytest.fail if item.config.getoption("--require-gpu") else pytest.skip
-        give_up("no usable CUDA device")
+@pytest.fixture(autouse=True)
+def gpu(request, monkeypatch):
+    """A test that is marked gpu gets a real or an emulated one, and even small work goes to it."""
+    option, is_marked = request.config.getoption, request.node.get_closest_marker("gpu")
+    if is_marked:
+        if not option("--emulate-gpu") and not torch.cuda.is_available():
+            (pytest.fail if option("--require-gpu") else pytest.skip)("no usable CUDA device")
+        monkeypatch.setattr("uqmethods.core.devices.LEAST_GPU_WORK", 0)
+    with emulated() if is_marked and option("--emulate-gpu") else nullcontext():
+        yield
 
 
 @pytest.fixture

@@ -37,6 +37,8 @@ PUBLISHER = Path("tools", "publishing")
 OUTPUTS = Path("_build", "chapters")
 KERNEL = "uqmethods-build"
 LIBRARIES = ("torch", "gpytorch", "numpy", "scipy", "scikit-learn", "pandas", "matplotlib")
+# With this set, "cuda" is the CPU behind tests/emulation.py.
+EMULATES = bool(os.environ.get("UQMETHODS_EMULATE"))
 REQUIRED_PARAMETERS = {"device", "seed"}
 
 
@@ -83,7 +85,7 @@ def describe(source: Path, parameters: dict[str, Any]) -> dict[str, Any]:
         "commit": commit(),
         "date": commit_date(),
         **parameters,
-        "hardware": hardware(parameters["device"]),
+        "hardware": hardware(parameters["device"]) + ", with an emulated device" * EMULATES,
         "libraries": {"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
         "data_sha256": {
             file.as_posix(): hashlib.sha256(file.read_bytes()).hexdigest()
@@ -97,7 +99,7 @@ def fingerprint(source: Path, notebook: NotebookNode, parameters: dict[str, Any]
     """A hash of everything that the chapter's output depends on."""
     files = [source, *(f for f in PACKAGE.rglob("*") if "__pycache__" not in f.parts)]
     files += [*PUBLISHER.glob("*.py"), *stored_results(notebook)]
-    digest = hashlib.sha256(json.dumps(parameters, sort_keys=True).encode())
+    digest = hashlib.sha256(json.dumps([parameters, EMULATES], sort_keys=True).encode())
     for file in sorted(filter(Path.is_file, files)):
         digest.update(file.as_posix().encode() + hashlib.sha256(file.read_bytes()).digest())
     return digest.hexdigest()
@@ -153,6 +155,7 @@ def execute(source: Path, working: Path, parameters: dict[str, Any]) -> Notebook
         extra_arguments=[
             "--log-level=CRITICAL",  # Its shutdown is logged as an error.
             "--IPKernelApp.extra_extensions=tools.publishing",
+            *["--IPKernelApp.extra_extensions=tests.emulation"] * EMULATES,
             "--IPKernelApp.reraise_ipython_extension_failures=True",
         ],
     )

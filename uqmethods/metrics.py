@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from uqmethods.core.adapter import predict_interval
-from uqmethods.core.arrays import Floats
+from uqmethods.core.arrays import Floats, to_array
 from uqmethods.core.checks import check_fraction, check_groups, check_vector, check_vectors
 
 __all__ = [
@@ -61,7 +61,7 @@ def coverage_interval(
     if groups is not None and covered.var() > 0:
         as_if_independent = share * (1 - share) * (size - 1) / covered.var()
         few_groups = (stats.norm.ppf(tail) / stats.t.ppf(tail, size - 1)) ** 2
-        size = max(size, min(as_if_independent * few_groups, np.size(y)))
+        size = max(size, min(as_if_independent * few_groups, np.size(to_array(y))))
     hits, misses = share * size, (1 - share) * size
     low = stats.beta.ppf(tail, hits, misses + 1) if hits else 0
     high = stats.beta.isf(tail, hits + 1, misses) if misses else 1
@@ -118,7 +118,7 @@ def coverage_by(
     """
     y, lower, upper = check_vectors(y=y, lower=lower, upper=upper)
     check_groups(by, len(y), "by")
-    labels = np.ravel(by)
+    labels, bins = np.ravel(to_array(by)), to_array(bins)
     if bins is None and labels.dtype.kind == "f" and len(np.unique(labels)) > len(y) / 2:
         raise ValueError("by looks continuous: most of its values are distinct. Pass bins.")
     if bins is not None:

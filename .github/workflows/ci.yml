@@ -152,8 +152,12 @@ jobs:
     runs-on: ${{ vars.GPU_RUNNER == 'true' && 'gpu' || vars.GPU_RUNNER }}
     timeout-minutes: 60
     env:
-      PIP_EXTRA_INDEX_URL: ""
+      # GPU_CUDA_BUILD, such as cu126, suits an older driver or card than pip's own build does.
+      PIP_EXTRA_INDEX_URL: >-
+        ${{ vars.GPU_CUDA_BUILD &&
+        format('https://download.pytorch.org/whl/{0}', vars.GPU_CUDA_BUILD) || '' }}
     steps:
+      - run: nvidia-smi
       - uses: actions/checkout@v7
         with:
           persist-credentials: false
@@ -162,6 +166,7 @@ jobs:
           python-version: "3.11"
       - run: make test-gpu
       - run: make book DEVICE=cuda
+      - run: .venv/bin/python -m tools.verify
       # A chapter that failed leaves its notebook under _build/chapters.
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7

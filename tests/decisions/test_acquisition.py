@@ -103,6 +103,35 @@ def test_tied_inputs_stay_tied(goal, rng):
     assert runs["p"].isna().equals(runs["kind"] == "b") and runs["q"].isna().equals(runs["p"] > 0)
 
 
+@pytest.mark.parametrize(
+    ("make", "is_valid"),
+    [
+        (lambda rng: np.eye(3)[rng.integers(3, size=60)], lambda X: X.sum(axis=1) == 1),
+        (lambda rng: rng.multinomial(100, [0.3, 0.3, 0.4], 60), lambda X: X.sum(axis=1) == 100),
+    ],
+    ids=["flags", "percentages"],
+)
+def test_other_constraints_are_kept(make, is_valid, rng):
+    X = np.c_[rng.random(60), make(rng)]
+    assert is_valid(uq.suggest(uq.Surrogate().fit(X, X[:, 0] * X[:, 1]), 5)[:, 1:]).all()
+
+
+def test_dates_codes_huge_numbers_and_decades(rng):
+    X = pd.DataFrame({"density": rng.uniform(1e19, 9e21, 60), "re": 10 ** rng.uniform(3, 8, 60)})
+    X["section"] = rng.choice(["0012", "2412"], 60)
+    X["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300, size=60), "D")
+    y = np.sin(np.log10(X["re"])) + X["density"] / 1e22 + rng.normal(0, 0.02, 60)
+    runs = uq.suggest(uq.Surrogate().fit(X, y), 12)
+    assert runs["density"].between(1e19, 9e21).all() and runs["re"].median() < 1e7
+    assert runs["section"].isin(X["section"]).all() and runs["day"].isin(X["day"]).all()
+
+
+def test_a_batch_spreads_around_an_optimum_in_a_corner(rng):
+    X = rng.random((60, 2))
+    runs = uq.suggest(uq.Surrogate().fit(X, X @ [1, 2] + rng.normal(0, 0.05, 60)), 6, "maximize")
+    assert np.median(runs @ [1, 2]) > 2.5 and np.median(pdist(runs)) > 0.04
+
+
 def test_only_a_table_with_replicates_is_given_repeats(rng):
     X = np.arange(8.0)[:, None]
     with pytest.warns(uq.DataWarning, match="Only 0"):

@@ -51,8 +51,11 @@ def test_noise_counts_and_constants_give_the_predictive_distributions_chance(rng
 
 def test_it_says_how_much_lies_outside_the_domain_and_is_never_zero(rng):
     model = fitted(uq.Surrogate(), lambda a, b: np.sin(a) + b, rng, reach=1)
-    assert uq.probability(model, NORMALS, above=3.5).outside_domain > 0.9
-    found = uq.probability(model, NORMALS, above=1e9)
+    narrow = {"a": stats.norm(0, 0.5), "b": stats.norm(0, 0.5)}
+    assert uq.probability(model, narrow, above=2.5).outside_domain > 0.9
+    with pytest.warns(uq.DataWarning, match="Check their units"):
+        uq.probability(model, {"a": stats.norm(500, 100), "b": 0}, above=2)
+    found = uq.probability(model, narrow, above=1e9)
     assert 0 < found.value <= found.upper < 1e-10
     assert pickle.loads(pickle.dumps(found)).outside_domain == found.outside_domain
 
@@ -65,6 +68,8 @@ def test_text_lists_and_a_table_of_correlated_draws(rng):
     for alloy, truth in [("y", stats.norm.sf(1)), (["x", "y"], stats.norm.sf([1, 3]).mean())]:
         found = uq.probability(model, {"load": stats.norm(), "alloy": alloy}, above=3)
         assert found.value == pytest.approx(truth, rel=0.08)
+    with pytest.raises(ValueError, match="'alloy' was never 'X'"):
+        uq.probability(model, {"load": 0, "alloy": "X"}, above=3)
     load = rng.normal(size=4000)
     draws = pd.DataFrame({"load": load, "alloy": np.where(load > 0, "x", "y")})
     assert uq.probability(model, draws, above=2).value == pytest.approx(np.mean(load > 2), rel=0.1)

@@ -45,3 +45,5 @@ def test_one_input_a_constant_target_and_no_input(rng):
     assert not uq.sobol(uq.ExactGP().fit(X, np.full(15, 3.0)), [stats.uniform()]).any(axis=None)
     with pytest.raises(ValueError, match="constant"):
         uq.sobol(model, [0.5])
+    with pytest.raises(ValueError, match="constant"):
+        uq.sobol(model, [[0.5, 0.5]])

@@ -52,6 +52,15 @@ def test_run_outs_do_not_count_as_failures(n, n_tables, rng):
     assert not model.state_.target.is_inferred.any() and np.ptp(model.sample([[200]], 20)) > 1e6
 
 
+def test_lives_keep_their_logarithm_when_most_tests_ran_out(rng):
+    for _ in range(3):
+        stress = rng.uniform(200, 500, 80)
+        life = median_life(stress) * rng.lognormal(0, 0.5, 80)
+        model = uq.Surrogate().fit(stress[:, None], life.clip(max=1.5e5), censored=life > 1.5e5)
+        lower, upper = model.predict_interval([[220], [480]])
+        assert lower[1] > 0 and upper[0] > 1e6
+
+
 def test_a_simulator_that_was_stopped_early(rng):
     X, X_new = rng.uniform(size=(2, 50, 2))
     y, truth = (np.sin(3 * a[:, 0]) + a[:, 1] for a in (X, X_new))

@@ -10,7 +10,6 @@ from scipy import integrate, stats
 from sklearn.gaussian_process.kernels import RBF, Matern
 
 from book.study import tables
-from uqmethods.core.devices import CPU
 from uqmethods.gp.likelihood import ScaleFreeLikelihood
 from uqmethods.surrogate import warps
 from uqmethods.surrogate.groups import Groups
@@ -115,7 +114,7 @@ def test_the_sampler_finds_a_skewed_distribution(rng):
 
 
 def test_the_optimiser_steps_back_from_where_the_objective_fails():
-    value, (x,) = minimise(lambda x: (x - x.log()).sum(), np.array([30.0]), CPU, 1e-12, 100)
+    value, (x,) = minimise(lambda x: (x - x.log()).sum(), np.array([30.0]), 1e-12, 100)
     assert (value, x) == pytest.approx((1, 1), abs=1e-4)
 
 

@@ -208,7 +208,12 @@ class SplitConformal(ConformalWrapper):
             those rows', up to a constant, at ``calibration_rows_`` and then at the rows of X.
         """
         check_is_fitted(self)
-        grouped = self.state_.calibration.grouped
+        calibration = self.state_.calibration
+        # Groups of one row each say that the rows are independent.
+        has_shared_group = (
+            np.bincount(calibration.group_ids).max() > 1 if calibration.grouped else False
+        )
+        grouped = calibration.grouped and (whole_groups or has_shared_group)
         request = Request(alpha, grouped, whole_groups, confidence, shift is not None)
 
         def bounds_of(state: CalibratedSplit) -> Interval[Tensor]:

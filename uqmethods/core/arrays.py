@@ -58,6 +58,11 @@ def to_array(values: Any) -> Any:
     return values.detach().cpu().numpy() if isinstance(values, Tensor) else values
 
 
+def product(first: Tensor, second: Tensor, out: Tensor | None = None) -> Tensor:
+    """Of batches of matrices. PyTorch 2.13 needs a C compiler for an outer product on CUDA."""
+    return (torch.mul if first.shape[-1] == 1 else torch.matmul)(first, second, out=out)
+
+
 def as_given(result: Tensor, X: Table | Values) -> Values:
     """The result as a tensor on the device of X if X is one, and otherwise as an array."""
     return cast(Any, result.to(X.device) if isinstance(X, Tensor) else to_array(result))

@@ -13,6 +13,8 @@ CPU = torch.device("cpu")
 # Threads wait for each other after every operation, and on a busy machine each wait can last
 # milliseconds. They are worth that only for a step with this many multiplications.
 LEAST_SHARED_WORK = 2e9
+# Launching a step's kernels and waiting for them takes as long as a CPU needs for this many.
+LEAST_GPU_WORK = 3e7
 
 
 @contextmanager
@@ -34,7 +36,7 @@ def _openblas() -> ThreadpoolController:
 
 
 def check_device(device: str | torch.device) -> torch.device:
-    """Return the device to fit on, or refuse: there is no fallback to the CPU."""
+    """Return the device, or refuse: a fit that asks for a GPU must not quietly go without one."""
     try:
         resolved = torch.device(device)
     except (RuntimeError, TypeError):
@@ -49,10 +51,10 @@ def check_device(device: str | torch.device) -> torch.device:
     return resolved
 
 
-def prediction_device(device: str | torch.device) -> torch.device:
-    """A model that was fitted on a GPU must still predict on a machine without one."""
+def device_for(device: str | torch.device, work: float) -> torch.device:
+    """The CPU for steps that are too small to gain, and on a machine that has no such GPU."""
     resolved = torch.device(device)
-    return resolved if _is_usable(resolved) else CPU
+    return resolved if work >= LEAST_GPU_WORK and _is_usable(resolved) else CPU
 
 
 def free_bytes(device: torch.device) -> int:

@@ -5,11 +5,12 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, overload
 
 from scipy import stats
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
 from torch import Tensor
 
 from uqmethods.core.arrays import Floats, Indices, Table, Values, as_given, to_array, to_tensor
 from uqmethods.core.checks import check_fraction, check_inputs
-from uqmethods.core.devices import prediction_device
+from uqmethods.core.devices import device_for
 from uqmethods.core.predictions import Gives, Interval, Predictor, Variance, normal_interval
 from uqmethods.core.warnings import warn_of_changed_constants
 
@@ -34,6 +35,11 @@ class Regressor(RegressorMixin, BaseEstimator):
     @property
     def gives(self) -> Gives:
         return Gives.POINT
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination of the predictions, as in scikit-learn."""
+        y, predicted, weights = map(to_array, (y, self.predict(X), sample_weight))  # type: ignore[attr-defined]
+        return r2_score(y, predicted, sample_weight=weights)
 
     def _adopt(self, state: Any, named: Any) -> Self:
         """Take on a finished fit, and the input names that ``named`` has recorded.
@@ -67,12 +73,16 @@ class Model(Regressor):
     def _predictor(self) -> Predictor:
         return self.state_
 
+    def _work_for_each_row(self) -> float:
+        """Roughly, the multiplications in one prediction."""
+        raise NotImplementedError
+
     def inputs(self, X: Table | Tensor) -> Tensor:
         """X, checked against the fit, on the device that predicts."""
         checked = check_inputs(self, X)
         changed = self.state_.x_scaling.changed_constants(checked)
         warn_of_changed_constants(changed, getattr(self, "feature_names_in_", None))
-        return to_tensor(checked, prediction_device(self.device))
+        return to_tensor(checked, device_for(self.device, len(checked) * self._work_for_each_row()))
 
 
 class SpreadModel(Model):

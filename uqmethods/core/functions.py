@@ -39,6 +39,7 @@ class Functions:
     paths: Paths
     read: Callable[[Any], Tensor]
     n_samples: int
+    device: torch.device
 
     def values(self, X: Any) -> Floats:
         return self._in_blocks(self.paths.values, self.read(X), self.n_samples)
@@ -70,5 +71,5 @@ class Functions:
         result = np.empty((len(X), width))
         with torch.no_grad(), threads_for(0):
             for block in row_blocks(len(X), max(width, 512)):
-                result[block] = to_array(function(X[block]))
+                result[block] = to_array(function(X[block].to(self.device)))
         return result

@@ -1,11 +1,12 @@
 """Where to run next. A batch is chosen one run at a time, each in view of those before it."""
 
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import special, stats
 
 from uqmethods.core.arrays import Floats, row_blocks, to_array
 from uqmethods.core.checks import check_choice, check_count
@@ -18,7 +19,7 @@ from uqmethods.decisions.space import Choice, Space
 N_FUNCTIONS, N_CANDIDATES, MOST_RUNS = 128, 1024, 100
 # An optimum is refined by so many candidates around each run, at each of these shares of a range.
 N_CLOSE, STEPS = 32, (0.3, 0.15, 0.08, 0.04, 0.01)
-SIGNS = {"minimise": -1, "maximise": 1}
+SIGNS = {"minimise": -1, "maximise": 1, "minimize": -1, "maximize": 1}
 
 
 def suggest(
@@ -32,8 +33,9 @@ def suggest(
     """A batch of distinct new runs, the most useful first, as rows like those of X.
 
     They keep to the range of each input, to the names of a text, and to whole numbers where all
-    the runs had them. If the inputs are tied together, as shares that add up to one are, they lie
-    between runs that were made. A run is repeated only if the table has replicates.
+    the runs had them. If the inputs are tied together, as shares that add up to one are, or fill
+    under 70% of their box, the new runs lie between old ones. An inequality between inputs can go
+    unnoticed, and needs ``candidates``. A run is repeated only if the table has replicates.
 
     Parameters
     ----------
@@ -50,16 +52,19 @@ def suggest(
     """
     if check_count(n_runs, "n_runs") > MOST_RUNS:
         raise ValueError(f"n_runs must be at most {MOST_RUNS}; got {n_runs}.")
-    if not (isinstance(goal, Real) and np.isfinite(goal)):
+    if isinstance(goal, bool) or not (isinstance(goal, Real) and np.isfinite(goal)):
         check_choice(goal, "goal, if it is no limit,", ("explore", *SIGNS))
     space, rng = Space(model), make_generator(random_state)
     functions = model.functions(N_FUNCTIONS + 8 * n_runs, rng)
     if candidates is None:
         pool = space.spread(N_CANDIDATES * (1 if isinstance(goal, str) else 4), rng)
     else:
+        candidates = pd.DataFrame(candidates) if isinstance(candidates, Mapping) else candidates
         functions.read(candidates)  # The model says what is wrong with them.
         pool, labels = pd.DataFrame(to_array(candidates)).reset_index(drop=True), space.runs.columns
         pool = pool[labels] if {*labels} <= {*pool.columns} else pool.set_axis(labels, axis=1)
+        if blanks := [*labels[pool.isna().any() & space.runs.notna().all()]]:
+            raise ValueError(f"The candidates have blanks in {blanks}, where the runs had none.")
     with inner():
         if isinstance(goal, str) and goal in SIGNS:
             steps = STEPS if candidates is None and not space.is_tied else ()
@@ -90,17 +95,22 @@ def _improving(
 ) -> pd.DataFrame:
     """At each step, the pool grows by rows closer around the batch that it last gave."""
     leaders = np.argsort(-sign * space.model.predict(space.runs))[:100]
+    if pool.empty:
+        return pool
     best = (sign * functions.values(space.runs.iloc[leaders])).max(axis=0)
     blocks = row_blocks(len(pool), functions.n_samples)
-    if blocks[1:]:  # A long table is cut to the rows that are worth most on their own.
-        gains = [_gains(sign * functions.values(pool.iloc[b]), best) for b in blocks]
-        pool = pool.iloc[np.argsort(-np.concatenate(gains) * space.is_new(pool))[blocks[0]]]
+    if blocks[1:]:  # A long table is cut to the rows that could gain most on their own.
+        gains = [(sign * functions.values(pool.iloc[b]) - best).max(axis=1) for b in blocks]
+        pool = pool.iloc[np.lexsort([-np.concatenate(gains), ~space.is_new(pool)])[blocks[0]]]
     values = sign * functions.values(pool)
 
     def batch() -> pd.DataFrame:
-        choice, reached = Choice(space, pool, space.spacing / 10), best
+        choice, reached = Choice(space, pool), best
         while choice.wants(n_runs):
-            reached = np.maximum(reached, values[choice.take(_gains(values, reached))])
+            if (gains := _gains(values, reached) * choice.is_free).any():
+                reached = np.maximum(reached, values[choice.take(gains, space.spacing / 10)])
+            else:  # No function improves any further, so we spread out among the most hopeful.
+                choice.take(stats.rankdata(values.max(axis=1)), space.spacing)
         return pool.iloc[choice.rows]
 
     for step in steps:
@@ -113,8 +123,7 @@ def _improving(
 
 
 def _gains(values: Floats, best: Floats) -> Floats:
-    """eq-expected-improvement. Where no function improves, the least known place comes first."""
-    return (values - best).clip(min=0).mean(axis=1) + 1e-9 * values.std(axis=1)
+    return (values - best).clip(min=0).mean(axis=1)  # eq-expected-improvement
 
 
 def _informative(
@@ -142,9 +151,9 @@ def _informative(
     errors, noise = functions.errors(pool)
     errors = (errors - errors.mean(axis=1, keepdims=True)) / np.sqrt(functions.n_samples)
     covariance, noise = errors @ errors.T, noise[:, 0] ** 2 + 1e-12
-    weights, choice = stakes / (covariance.diagonal() + 1e-12), Choice(space, pool, space.spacing)
+    weights, choice = stakes / (covariance.diagonal() + 1e-12), Choice(space, pool)
     while choice.wants(n_runs):
         variances = covariance.diagonal() + noise
-        z = choice.take(weights @ covariance**2 / variances)
+        z = choice.take(weights @ covariance**2 / variances, space.spacing)
         covariance = covariance - np.outer(covariance[z], covariance[z] / variances[z])
     return pool.iloc[choice.rows]

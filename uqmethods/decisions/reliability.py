@@ -14,7 +14,7 @@ from uqmethods.core.checks import check_fraction
 from uqmethods.core.seeds import Seed, make_generator
 from uqmethods.core.warnings import inner
 from uqmethods.decisions.inputs import Drawable, Given, Inputs, runs_of
-from uqmethods.decisions.space import domain_of
+from uqmethods.decisions.space import domain_of, warn_if_far
 
 N_FUNCTIONS = 400
 # Each round draws so many points around so many centres. It climbs by following the best tenth.
@@ -109,6 +109,7 @@ def probability(
                 squares + weights[block] ** 2 @ failing**2,
             )
         is_outside = ~domain_of(model, runs)(table)
+    warn_if_far(weights @ is_outside / weights.sum())
     sampling_errors = np.sqrt((squares - chances**2 / len(table)).clip(min=0)) / (chances + 1e-300)
     chances *= np.exp(sampling_errors * rng.normal(size=N_FUNCTIONS))
     lower, upper = np.quantile(chances, [alpha / 2, 1 - alpha / 2]).clip(max=1).tolist()

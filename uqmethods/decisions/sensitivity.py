@@ -9,6 +9,7 @@ from uqmethods.core.arrays import Floats
 from uqmethods.core.checks import check_fraction
 from uqmethods.core.seeds import Seed, make_generator
 from uqmethods.decisions.inputs import Drawable, Given, Inputs, runs_of
+from uqmethods.decisions.space import domain_of, warn_if_far
 
 N_FUNCTIONS = 128
 # The model is asked about roughly this many rows. Parts of them show the error of the sampling.
@@ -29,12 +30,13 @@ def sobol(
     frame are drawn independently, as the indices assume.
     """
     alpha, rng = check_fraction(alpha), make_generator(random_state)
-    units = Inputs(runs_of(model), inputs)
+    units = Inputs(runs := runs_of(model), inputs)
     if not (d := len(units.varied)):
         raise ValueError("Every input is a constant. Give at least one a distribution.")
     n = max(2 ** int(np.log2(N_ROWS / (d + 2))), 8 * N_PARTS)
     A, B = np.hsplit(qmc.Sobol(2 * d, seed=rng).random(n), 2)
     table = units.table(np.vstack([A, B, *(np.where(np.arange(d) == i, B, A) for i in range(d))]))
+    warn_if_far(1 - domain_of(model, runs)(table[:n]).mean())
     values = np.c_[model.predict(table), model.functions(N_FUNCTIONS, rng).values(table)]
     values = (values - values[:1]).reshape(d + 2, n, -1).transpose(0, 2, 1)
     indices = _indices(values)

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import null_space
 from scipy.spatial import KDTree
 from scipy.stats import qmc
 
 from uqmethods.core.arrays import Flags, Floats, to_array, to_tensor
-from uqmethods.core.warnings import inner
+from uqmethods.core.warnings import inner, warn
 from uqmethods.decisions.inputs import Drawable, runs_of
 from uqmethods.surrogate.domain import Domain
 from uqmethods.surrogate.estimator import Surrogate
 from uqmethods.surrogate.members import MOST_ROWS, N_FOLDS
 
 # The inputs are tied together if less than this share of their box is in the domain.
-LEAST_IN_DOMAIN = 0.25
+LEAST_IN_DOMAIN = 0.7
 # Rows that are nearer than this in every coordinate are the same run.
 SAME = 1e-5
 
@@ -41,21 +42,36 @@ def domain_of(model: Drawable, runs: pd.DataFrame) -> Callable[[pd.DataFrame], F
     return in_domain
 
 
+def warn_if_far(share: float) -> None:
+    if share > 0.5:
+        warn(
+            f"{share:.0%} of these inputs are unlike any run, so the answer and its bounds are "
+            "guesses. Check their units, or make runs there."
+        )
+
+
 class Axis:
     """One input, and a coordinate from 0 to 1 along it.
 
     Text and inputs of two values keep to their levels. For a number, the coordinate is halfway
-    between its place in the range and its rank, so that neither a gap nor a decade is passed over.
+    between its rank and its place in the range, or in the logarithm of that if it suits the values
+    better. So neither a gap nor a decade is passed over.
     """
 
     def __init__(self, column: pd.Series) -> None:
         self.levels = np.sort(column.dropna().unique().astype(column.to_numpy().dtype))
         self.is_number = column.dtype.kind == "f" and len(self.levels) > 2
-        self.is_whole = column.dtype.kind == "f" and not (self.levels % 1).any()
+        self.is_whole = (
+            column.dtype.kind == "f" and not (self.levels % 1).any() and column.abs().max() < 1e9
+        )
         self.places = (np.arange(len(self.levels)) + 0.5) / max(len(self.levels), 1)
         if self.is_number:
-            shares = (self.levels - self.levels[0]) / np.ptp(self.levels)
-            self.places = (shares + np.linspace(0, 1, len(shares))) / 2
+            scales = [self.levels, np.log(self.levels)] if self.levels[0] > 0 else [self.levels]
+            shares, ranks = (
+                [(s - s[0]) / np.ptp(s) for s in scales],
+                np.linspace(0, 1, len(self.levels)),
+            )
+            self.places = (min(shares, key=lambda s: np.abs(s - ranks).sum()) + ranks) / 2
 
     def values(self, u: Floats) -> Any:
         if not len(self.levels):
@@ -114,7 +130,15 @@ class Space:
             if axis.is_number:
                 step = np.nan_to_num(self.runs[name].to_numpy()[second] - table[name].to_numpy())
                 table[name] = axis.settable(table[name].to_numpy() + shares * step)
-        return table
+        # Rounding can break a linear constraint, and a blend can cross a hole.
+        numbers = self.runs[:MOST_ROWS].select_dtypes("float").dropna(axis=1)
+        low, span = numbers.min(), (numbers.max() - numbers.min()).replace(0, 1)
+        seen, new = (
+            np.c_[np.ones(len(t)), (t[numbers.columns] - low) / span] for t in (numbers, table)
+        )
+        is_kept = (np.abs(new @ null_space(seen, 1e-9)) < 1e-6).all(axis=1)
+        with inner():
+            return table[is_kept & domain_of(self.model, self.runs)(table)]
 
     @cached_property
     def _done(self) -> KDTree:
@@ -134,9 +158,9 @@ class Choice:
     counts for less once it is nearer than ``spacing`` to one that was taken.
     """
 
-    def __init__(self, space: Space, pool: pd.DataFrame, spacing: float) -> None:
+    def __init__(self, space: Space, pool: pd.DataFrame) -> None:
         self.points, self.is_new = space.coordinates(pool), space.is_new(pool)
-        self.distances, self.rows = np.full(len(pool), spacing), list[int]()
+        self.distances, self.rows = np.full(len(pool), np.inf), list[int]()
 
     @property
     def is_free(self) -> Flags:
@@ -145,7 +169,8 @@ class Choice:
     def wants(self, n_rows: int) -> bool:
         return len(self.rows) < n_rows and bool(self.is_free.any())
 
-    def take(self, worth: Floats) -> int:
-        self.rows.append(row := int(np.where(self.is_free, worth * self.distances, -1).argmax()))
+    def take(self, worth: Floats, spacing: float) -> int:
+        worth = worth * self.distances.clip(max=spacing)
+        self.rows.append(row := int(np.where(self.is_free, worth, -1).argmax()))
         self.distances = self.distances.clip(max=np.abs(self.points - self.points[row]).max(axis=1))
         return row

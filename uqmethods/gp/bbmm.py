@@ -171,7 +171,7 @@ class _IterativeVariances:
 
 
 class BBMMGP(GaussianProcess):
-    """The model of :class:`~uqmethods.ExactGP`, by GPyTorch's preconditioned conjugate gradients.
+    """The model of :class:`~uqmethods.ExactGP`, by preconditioned conjugate gradients.
 
     No n x n matrix is ever factorised. Every solve for a prediction is checked by its true
     residual, column by column: a standard deviation is never too small, and at most 0.3% too

@@ -1,18 +1,18 @@
 """Preconditioned conjugate gradients, held to the true residual of every column."""
 
 import math
-import warnings
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
+import numpy as np
 import torch
+from scipy.linalg import eigh_tridiagonal
 from torch import Tensor
 
+from uqmethods.core.arrays import Floats, to_array
 from uqmethods.gp.covariance import Covariance, work_blocks
-from uqmethods.gp.custom import gpytorch
 from uqmethods.gp.likelihood import Evidence, log_likelihood
-from uqmethods.gp.preconditioner import Pattern, Preconditioner, pivots_of
+from uqmethods.gp.preconditioner import STEPS_BETWEEN_CHECKS, Pattern, Preconditioner, pivots_of
 
 # The quadrature converges twice as fast as the solve, so later steps would not change it.
 MAX_LANCZOS_STEPS = 100
@@ -21,10 +21,6 @@ PROBE_TOLERANCE = 1e-3
 # A run of CG aims this far below what is needed, since its own residuals drift from the true ones,
 # and always shrinks them a hundredfold, since each new run forgets the directions of the last.
 SAFETY_FACTOR, LOOSEST_TOLERANCE = 0.3, 1e-2
-
-
-def _algebra() -> Any:
-    return gpytorch().linear_operator.utils
 
 
 class ConvergenceError(RuntimeError):
@@ -75,37 +71,31 @@ class System:
             product[rows] += self.covariance.between(points[rows], points) @ vectors
         return product
 
-    def _iterate(self, rhs: Tensor, tolerance: float, max_iter: int, n_tridiag: int = 0) -> Tensor:
-        """GPyTorch's batched CG on B = W A W', in which a converged column costs nothing more.
+    def _iterate(self, rhs: Tensor, tolerance: float, max_iter: int) -> tuple[Tensor, Tensor]:
+        """CG on B = W A W' (eq-bbmm-coefficients). A column that has converged soon costs nothing.
 
-        Left alone, it would keep every column going for ten steps, or for all the Lanczos steps.
+        Also returns each step's length and the share of its direction that the next one keeps:
+        (2, steps, columns). Both are zero once a column has converged.
         """
         root, root_transposed = self.preconditioner.root, self.preconditioner.root_transposed
-
-        def retire_converged(residuals: Tensor) -> Tensor:
-            # GPyTorch scales each column to norm one. A zero here ends that column's search.
-            return residuals * (residuals.norm(dim=0) > tolerance)
-
-        def multiply(directions: Tensor) -> Tensor:
-            active, product = directions.any(dim=0), torch.zeros_like(directions)
-            if active.any():
-                product[:, active] = root(self.multiply(root_transposed(directions[:, active])))
-            return product
-
-        with warnings.catch_warnings():
-            # GPyTorch warns by the mean of its running residuals. We check the true ones.
-            warnings.simplefilter("ignore", _algebra().warnings.NumericalWarning)
-            return _algebra().linear_cg(
-                multiply,
-                rhs,
-                n_tridiag=n_tridiag,
-                tolerance=tolerance,
-                eps=1e-100,
-                stop_updating_after=0,
-                max_iter=max_iter,
-                max_tridiag_iter=min(MAX_LANCZOS_STEPS, max_iter),
-                preconditioner=retire_converged,
-            )
+        solutions, residuals, directions = torch.zeros_like(rhs), rhs.clone(), rhs.clone()
+        squares, history = rhs.square().sum(dim=0), []
+        goals = tolerance**2 * squares
+        for step in range(max_iter):
+            is_active = squares > goals
+            if step % STEPS_BETWEEN_CHECKS[rhs.device.type] == 0:
+                if not len(active := is_active.nonzero()[:, 0]):
+                    break
+                products = torch.zeros_like(rhs)
+            products[:, active] = root(self.multiply(root_transposed(directions[:, active])))
+            lengths = (squares / (directions * products).sum(dim=0)).where(is_active, 0)
+            solutions.addcmul_(lengths, directions)
+            residuals.addcmul_(lengths, products, value=-1)
+            earlier, squares = squares, residuals.square().sum(dim=0)
+            shares = (squares / earlier).where(is_active, 0)
+            directions = residuals.addcmul(shares, directions)
+            history.append(torch.stack([lengths, shares]))
+        return solutions, torch.stack(history, dim=1)
 
     def solve(
         self,
@@ -120,30 +110,29 @@ class System:
         """
         solutions, residuals = start or (torch.zeros_like(rhs), rhs.clone())
         last = self.n_products + self.max_iter
-        while not (done := (factors := excess(solutions, residuals)) <= 1).all():
-            if self.n_products >= last or not factors.isfinite().all():
+        while len(left := (~((factors := excess(solutions, residuals)) <= 1)).nonzero()[:, 0]):
+            if self.n_products >= last or not math.isfinite(worst := float(factors.max())):
                 raise ConvergenceError(
                     f"Conjugate gradients did not converge in max_iter={self.max_iter} iterations: "
                     f"a residual is {float(factors.max()):.3g} times too large. Raise max_iter, "
                     "preconditioner_rank or noise_variance, or use ExactGP."
                 )
-            tolerance = min(LOOSEST_TOLERANCE, SAFETY_FACTOR / float(factors.max()))
-            white = self.preconditioner.root(residuals[:, ~done])
-            white = self._iterate(white, tolerance, last - self.n_products)
-            solutions[:, ~done] += self.preconditioner.root_transposed(white)
-            residuals[:, ~done] = rhs[:, ~done] - self.multiply(solutions[:, ~done])
+            white = self.preconditioner.root(residuals[:, left])
+            tolerance = min(LOOSEST_TOLERANCE, SAFETY_FACTOR / worst)
+            white, _ = self._iterate(white, tolerance, last - self.n_products)
+            solutions[:, left] += self.preconditioner.root_transposed(white)
+            residuals[:, left] = rhs[:, left] - self.multiply(solutions[:, left])
         return solutions, residuals
 
     def evidence(self, y: Tensor, probes: Tensor) -> Evidence:
         """Gardner et al.: one run on y and the probes gives the likelihood and its gradient."""
         n, n_probes = probes.shape
         rhs = torch.column_stack([probes, self.preconditioner.root(y[:, None])])
-        solutions, tridiagonals = self._iterate(rhs, PROBE_TOLERANCE, self.max_iter, n_probes)
+        solutions, history = self._iterate(rhs, PROBE_TOLERANCE, self.max_iter)
         solutions = self.preconditioner.root_transposed(solutions)
         a = solutions[:, -1]
         # The part of the log-determinant that P leaves out (eq-hutchinson), by eq-lanczos.
-        nodes, vectors = _algebra().lanczos.lanczos_tridiag_to_diag(tridiagonals)
-        rest = n * float((vectors[:, 0].square() * nodes.log()).sum(dim=1).mean())
+        rest = n * np.mean([*map(_log_quadrature, to_array(history).T[:n_probes])])
         data_fit = float(a @ y)
         value = log_likelihood(data_fit, self.preconditioner.log_determinant + rest, n)
         # The mean of W' inverse(B) z (W' z)' over the probes z estimates inverse(A).
@@ -158,3 +147,11 @@ class System:
             (left * right).sum(dim=1),
             lambda columns: self.preconditioner.root_transposed(self.preconditioner.root(columns)),
         )
+
+
+def _log_quadrature(history: Floats) -> float:
+    """z' log(B) z for a unit probe z, from the tridiagonal matrix that its CG steps define."""
+    lengths, shares = history[history[:, 0] > 0][:MAX_LANCZOS_STEPS].T
+    diagonal = 1 / lengths + np.r_[0, shares[:-1] / lengths[:-1]]
+    nodes, vectors = eigh_tridiagonal(diagonal, np.sqrt(shares[:-1]) / lengths[:-1])
+    return vectors[0] ** 2 @ np.log(nodes)

@@ -57,6 +57,9 @@ class Covariance:
     def rows(self, rows: Tensor | slice) -> Self:
         return replace(self, X=self.X[rows], row_noise=self.row_noise[rows])
 
+    def to(self, device: torch.device) -> Self:
+        return replace(self, X=self.X.to(device), row_noise=self.row_noise.to(device))
+
     @property
     def shape(self) -> Floats:
         return np.log(self.lengths)

@@ -22,7 +22,7 @@ from uqmethods.core.checks import (
     check_training_data,
     check_vectors,
 )
-from uqmethods.core.devices import check_device, prediction_device, threads_for
+from uqmethods.core.devices import CPU, check_device, device_for, threads_for
 from uqmethods.core.encoding import Scaling, restored
 from uqmethods.core.estimator import NormalModel
 from uqmethods.core.functions import CURVES, Functions
@@ -123,6 +123,9 @@ class GaussianProcess(NormalModel):
     def _solver(self) -> Solver:
         raise NotImplementedError
 
+    def _work_for_each_row(self) -> float:
+        return self.n_rows_**2
+
     def _predictor(self) -> Processes:
         return Processes(self.state_, self._solver())
 
@@ -148,17 +151,18 @@ class GaussianProcess(NormalModel):
         if self.noise_variance is None:
             kept = informative_rows(X, y)
             X, y, row_noise = X[kept], y[kept], row_noise[kept]
-        device, rng = check_device(self.device), make_generator(self.random_state)
+        device = device_for(check_device(self.device), len(y) ** 3)
+        rng = make_generator(self.random_state)
         block_rows = self._solver().check_size(len(y), device)
-        x_scaling, y_scaling, covariance = self._fixed_covariance(X, y, row_noise, device)
-        targets = torch.tensor(y_scaling.apply(y), device=device)
+        x_scaling, y_scaling, covariance = self._fixed_covariance(X, y, row_noise)
+        targets = to_tensor(y_scaling.apply(y))
         sample = np.sort(rng.permutation(len(y))[:block_rows])
         if len(sample) < len(y):
             sample = sample[informative_rows(X[sample], y[sample])]
         with progress(self.verbose, "step") as report_step, threads_for(len(y) ** 3):
             search = self._search(covariance, report_step)
             posteriors, scale = self._learn(
-                search, covariance, targets, to_tensor(sample, device), rng
+                search, covariance, targets, to_tensor(sample), device, rng
             )
         return self._adopt(Process(x_scaling, y_scaling, posteriors, scale), checked)
 
@@ -178,29 +182,40 @@ class GaussianProcess(NormalModel):
         return Search(n_shape, free_signal, self.noise_variance is None, least_noise, report_step)
 
     def _learn(
-        self, search: Search, fixed: Covariance, y: Tensor, sample: Tensor, rng: np.random.Generator
+        self,
+        search: Search,
+        fixed: Covariance,
+        y: Tensor,
+        sample: Tensor,
+        device: torch.device,
+        rng: np.random.Generator,
     ) -> tuple[list[Posterior], float]:
-        """The posteriors, and the factor on their variances."""
+        """The posteriors, and the factor on their variances. Only all rows are worth a GPU."""
         solver, others = self._solver(), OTHER_KERNELS if self.kernel == "auto" else ()
-        found, has_few_rows = [fixed], len(y) < ROWS_PER_LENGTH * search.n_shape
+        found, has_few_rows = [fixed.to(device)], len(y) < ROWS_PER_LENGTH * search.n_shape
+        targets = y.to(device)
         if search.n_shape or search.free_signal or search.free_noise or others:
             starts, guess = search.explore(search.guesses(fixed), y, others, sample)
-            best = solver.refine(search, starts, y, rng)
+            starts = [start.to(device) for start in starts]
+            best = solver.refine(search, starts, targets, rng)
             found = [best]
             if others and best.kernel == "rbf" and best.noise <= NO_NOISE:
                 is_grid = any(1 < len(column.unique()) <= FEW_LEVELS for column in fixed.X.T)
                 found += (
-                    [solver.refine(search, starts[:1], y, rng)] if is_grid or has_few_rows else []
+                    [solver.refine(search, starts[:1], targets, rng)]
+                    if is_grid or has_few_rows
+                    else []
                 )
-        posteriors = [Posterior.of(c, solver.solve(c, y, rng)) for c in found]
+        posteriors = [Posterior.of(c, solver.solve(c, targets, rng)) for c in found]
         if not has_few_rows or len(y) < 3:
             return posteriors, 1.0
         # From halfway, a fold stays on this hill, and yet has to find its own top.
+        best = best.to(CPU)
         guess = search.unpack((search.pack(search.reined(best)) + search.pack(guess)) / 2, best)
         return posteriors, _held_out_variance_scale(search, guess, best, y, rng)
 
     def _fixed_covariance(
-        self, X: Floats, y: Floats, row_noise: Floats, device: torch.device
+        self, X: Floats, y: Floats, row_noise: Floats
     ) -> tuple[Scaling, Scaling, Covariance]:
         """The user's hyperparameters in standard units, with ones for those that are free."""
         x_scaling, y_scaling, lengths = Scaling.of(X), Scaling.of(y), np.ones(X.shape[1])
@@ -228,9 +243,7 @@ class GaussianProcess(NormalModel):
             # A length that is given also applies to an input that was constant.
             spread = np.where(x_scaling.spread > 0, x_scaling.spread, given)
             x_scaling, lengths = replace(x_scaling, spread=spread), np.array(given) / spread
-        inputs, row_noises = (
-            torch.tensor(a, device=device) for a in (x_scaling.apply(X), row_noise / unit_squared)
-        )
+        inputs, row_noises = map(to_tensor, (x_scaling.apply(X), row_noise / unit_squared))
         return (
             x_scaling,
             y_scaling,
@@ -260,9 +273,9 @@ class GaussianProcess(NormalModel):
     def functions(self, n_samples: int, random_state: Seed) -> Functions:
         check_is_fitted(self)
         n_samples, rng = check_count(n_samples, "n_samples"), make_generator(random_state)
-        device = prediction_device(self.device)
+        device = device_for(self.device, self.n_rows_**3)
         paths = ProcessPaths(self.state_, self._solver(), n_samples, rng, device)
-        return Functions(paths, lambda X: self.inputs(X).detach(), n_samples)
+        return Functions(paths, lambda X: self.inputs(X).detach(), n_samples, device)
 
     def training_inputs(self) -> pd.DataFrame:
         check_is_fitted(self)

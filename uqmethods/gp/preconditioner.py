@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uqmethods.core.arrays import row_blocks
-from uqmethods.gp.covariance import JITTER, Covariance, correlation, variance
+from uqmethods.core.arrays import BLOCK_SIZE, row_blocks
+from uqmethods.gp.covariance import BLOCK_NUMBERS, JITTER, Covariance, correlation, variance
 from uqmethods.gp.kernels import distance
 from uqmethods.gp.likelihood import log_likelihood
 
@@ -20,6 +20,8 @@ from uqmethods.gp.likelihood import log_likelihood
 N_NEIGHBOURS = 20
 # Pivots that are enough to rank starts, though not to judge the likelihood.
 SCREENING_RANK = 100
+# A look at whether a loop may end stalls a GPU, which would rather take a few steps too many.
+STEPS_BETWEEN_CHECKS = {"cpu": 1, "cuda": 16}
 
 
 class Pattern(NamedTuple):
@@ -39,16 +41,22 @@ def pivots_of(covariance: Covariance, rank: int) -> Tensor:
     """Pivoted Cholesky: each pivot is the row that the earlier ones explain least."""
     points = covariance.points
     unexplained = covariance.signal * variance(covariance.kernel, points)
-    factor, pivots = points.new_empty(rank, len(points)), []
+    factor, pivots, sizes = points.new_empty(rank, len(points)), [], []
+    least = 10 * JITTER * covariance.signal
     for step in range(rank):
-        pivot = int(unexplained.argmax())
-        if unexplained[pivot] < 10 * JITTER * covariance.signal:
+        size, pivot = unexplained.max(dim=0, keepdim=True)
+        if step % STEPS_BETWEEN_CHECKS[points.device.type] == 0 and size < least:
             break
-        row = covariance.between(points[pivot, None], points)[0]
-        factor[step] = (row - factor[:step, pivot] @ factor[:step]) / unexplained[pivot].sqrt()
+        row = covariance.between(points[pivot], points) - factor[:step, pivot].T @ factor[:step]
+        factor[step] = row[0] / size.clamp(min=least).sqrt()
         unexplained -= factor[step].square()
         pivots.append(pivot)
-    return torch.tensor(pivots, device=points.device)
+        sizes.append(size)
+    return torch.cat(pivots)[torch.cat(sizes) >= least]
+
+
+def _block_size(points: Tensor) -> int:
+    return max(BLOCK_SIZE, BLOCK_NUMBERS[points.device.type])
 
 
 def _neighbours(points: Tensor, count: int) -> Tensor:
@@ -56,7 +64,9 @@ def _neighbours(points: Tensor, count: int) -> Tensor:
     order = torch.tensor(np.random.default_rng(0).permutation(len(points)), device=points.device)
     points, places = points[order], torch.arange(len(points), device=points.device)
     neighbours = order.new_empty(len(points), count + 1)
-    for rows in row_blocks(len(points), len(points)):
+    for rows in row_blocks(
+        len(points), len(points) * (points.shape[1] if points.is_cuda else 1), _block_size(points)
+    ):
         earlier = slice(max(rows.stop, count))
         distances = distance(points[rows], points[earlier])
         distances.masked_fill_(places[earlier] >= places[rows, None], torch.inf)
@@ -81,7 +91,7 @@ class Preconditioner:
         low_rank = low_rank.T.contiguous()
 
         n, width = pattern.neighbours.shape
-        blocks = row_blocks(n, width * max(width, len(inner)))
+        blocks = row_blocks(n, width * max(width, len(inner)), _block_size(cross))
         entries = torch.cat(
             [_sparse_rows(covariance, low_rank, pattern.neighbours[b]) for b in blocks]
         )

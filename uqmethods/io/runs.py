@@ -189,6 +189,11 @@ def _with_run_outs(
             f"Column {field.name!r} has no value such as '>2000000'. Say which rows are run-outs, "
             f'as in --censored "{field.name}={np.nanmax(values):.12g}".'
         )
+    if (is_unknown := is_censored & np.isnan(values)).any():
+        raise TableError(
+            f"Column {field.name!r} has no number for the run-outs in "
+            f"{rows_named(table.rows[is_unknown], most=4)}. Enter the value at which each stopped."
+        )
     fields[target] = replace(field, values=values, is_text=field.is_text & np.isnan(values))
     return replace(table, fields=fields), pd.Series(is_censored, table.rows)
 

@@ -48,6 +48,10 @@ class Schedule:
     def n_weights(self) -> int:
         return sum((n_in + 1) * n_out for n_in, n_out in pairwise(self.layer_sizes))
 
+    def work(self, n_members: int) -> int:
+        """The multiplications in one step."""
+        return 3 * n_members * self.batch_size * self.n_weights
+
     def rate(self, step: int) -> float:
         """A linear rise, then a cosine fall to zero."""
         progress = (step + 0.5) / self.n_steps

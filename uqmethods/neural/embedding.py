@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uqmethods.core.arrays import Floats
+from uqmethods.core.arrays import Floats, product
 
 FEATURES_PER_INPUT = 4
 # In radians for each standard deviation. Training raises those that the data call for.
@@ -35,7 +35,7 @@ def embed(parts: Sequence[Tensor], inputs: Tensor) -> tuple[Tensor, Tensor, Tens
     frequencies, phases, mixing = parts
     angles = torch.addcmul(phases, frequencies, inputs[:, :, None])
     waves = angles.cos()
-    return torch.cat([inputs, (mixing @ waves).flatten(1, 2)], dim=1), angles, waves
+    return torch.cat([inputs, product(mixing, waves).flatten(1, 2)], dim=1), angles, waves
 
 
 def embedding_backward(
@@ -49,7 +49,7 @@ def embedding_backward(
     """Fill ``gradients``, from the loss's gradient in the first layer's input."""
     n_inputs = inputs.shape[1]
     upstream = upstream[:, n_inputs:].unflatten(1, (n_inputs, -1)).contiguous()
-    torch.matmul(upstream, waves.mT, out=gradients[2])
+    product(upstream, waves.mT, out=gradients[2])
     upstream = (parts[2].mT @ upstream.neg_()).mul_(angles.sin())
     torch.sum(upstream, dim=3, keepdim=True, out=gradients[1])
     torch.sum(upstream.mul_(inputs[:, :, None]), dim=3, keepdim=True, out=gradients[0])

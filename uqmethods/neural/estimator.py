@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 from uqmethods.core.arrays import Floats, Indices, Table, to_array, to_tensor
 from uqmethods.core.checks import check_count, check_positive, check_training_data
-from uqmethods.core.devices import check_device
+from uqmethods.core.devices import CPU, check_device, device_for
 from uqmethods.core.encoding import InputScaling, Scaling
 from uqmethods.core.estimator import Model, Rows
 from uqmethods.core.folds import groups_or_settings
@@ -119,7 +119,7 @@ class NetworkRegressor(Model):
 
         A copy is scaled, trained and stopped on its own rows alone.
         """
-        rows = [np.asarray(subset) for subset in subsets]
+        rows = [np.asarray(to_array(subset)) for subset in subsets]
         if not rows or any(r.ndim != 1 or r.dtype.kind not in "iu" or not len(r) for r in rows):
             raise ValueError("subsets must be a list of non-empty arrays of row positions.")
         checked = clone(self)
@@ -147,9 +147,11 @@ class NetworkRegressor(Model):
     def batch(cls, copies: Sequence[Self]) -> Predictor:
         return stack([model.state_ for model in copies])
 
+    def _work_for_each_row(self) -> float:
+        return sum(weight.size for weight in self.state_.weights)
+
     def _train(self, copies: Sequence[_Encoded]) -> list[Networks]:
-        device = check_device(self.device)
-        loss = self._loss(device)
+        device, loss = check_device(self.device), self._loss(CPU)
         # One table holds every copy's rows, and a member is a list of positions in it.
         table = (
             np.concatenate([encoded.values for encoded in copies])
@@ -165,7 +167,8 @@ class NetworkRegressor(Model):
         members = [member for ensemble in ensembles for member in ensemble]
         n_rows = max(len(member.training_rows) for member in members)
         schedule = self._schedule(n_rows, table.shape[1] - 1, loss.n_outputs)
-        weights = train(table, members, loss, schedule, device, self.verbose)
+        device = device_for(device, schedule.work(len(members)))
+        weights = train(table, members, self._loss(device), schedule, device, self.verbose)
         states = []
         for encoded, ensemble, end in zip(
             copies, ensembles, np.cumsum([*map(len, ensembles)]), strict=True

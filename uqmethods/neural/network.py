@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from uqmethods.core.arrays import Floats, row_blocks, to_tensor
+from uqmethods.core.arrays import Floats, product, row_blocks, to_tensor
 from uqmethods.core.encoding import InputScaling, Scaling
 from uqmethods.core.predictions import Predictor
 from uqmethods.core.state import State
@@ -77,10 +77,10 @@ def backward(
     For networks this small, autograd's bookkeeping would cost as much as the arithmetic.
     """
     for layer in reversed(range(len(tape))):
-        torch.bmm(upstream, tape[layer][0].mT, out=gradients[2 * layer])
+        product(upstream, tape[layer][0].mT, out=gradients[2 * layer])
         torch.sum(upstream, dim=2, keepdim=True, out=gradients[2 * layer + 1])
         if layer > 0:
-            upstream = torch.bmm(weights[2 * layer].mT, upstream)
+            upstream = product(weights[2 * layer].mT, upstream)
             if masks:
                 upstream *= masks[layer - 1]
             upstream = torch.ops.aten.silu_backward(upstream, tape[layer - 1][1])

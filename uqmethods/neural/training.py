@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from uqmethods.core.arrays import Floats
+from uqmethods.core.arrays import Floats, product
 from uqmethods.core.devices import free_bytes, threads_for
 from uqmethods.core.progress import progress
 from uqmethods.neural.batches import Member, MemberData, Schedule, dropout_masks
@@ -44,7 +44,7 @@ def train(
     table = torch.as_tensor(rows, device=device)
     epoch_rows = max(len(member.training_rows) for member in members)
     total = len(batches) * schedule.n_steps
-    work = 3 * len(batches[0]) * schedule.batch_size * schedule.n_weights
+    work = schedule.work(len(batches[0]))
     with progress(verbose, "step", total) as report_step, torch.inference_mode(), threads_for(work):
         trained, worst_error = [], 0.0
         for batch in batches:
@@ -148,7 +148,9 @@ def _fill_gradients(
     upstream = backward(layers, masks, tape, upstream, gradients)
     if embedding:
         (angles, waves), of_embedding = behind, gradients[len(layers) :]
-        embedding_backward(embedding, inputs, angles, waves, layers[0].mT @ upstream, of_embedding)
+        embedding_backward(
+            embedding, inputs, angles, waves, product(layers[0].mT, upstream), of_embedding
+        )
 
 
 class _AdamW:

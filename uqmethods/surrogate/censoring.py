@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from scipy import special
 
-from uqmethods.core.arrays import Flags, Floats, to_array
-from uqmethods.surrogate.inference import MAX_STEPS, Posterior
+from uqmethods.core.arrays import Flags, Floats, Indices, to_array
+from uqmethods.surrogate.inference import MAX_STEPS, Mode, Posterior
 from uqmethods.surrogate.members import FEW_ROWS, process_of, warped
 from uqmethods.surrogate.prior import NORMAL_FACTOR
 from uqmethods.surrogate.process import Process
@@ -16,6 +16,8 @@ from uqmethods.surrogate.process import Process
 N_TURNS, N_KEPT_TURNS, N_FILLINGS = 12, 4, 6
 # A larger table is filled in from samples of this many rows, each on its own.
 BLOCK_ROWS = 1000
+# In log likelihood for each row that was not censored.
+ALLOWANCE = 0.3
 
 
 def fillings(
@@ -28,7 +30,7 @@ def fillings(
     rows are in random order.
     """
     posterior = replace(posterior, prior=replace(posterior.prior, has_profiles=False))
-    mode = posterior.first_mode(np.flatnonzero(~is_censored)[:FEW_ROWS])
+    mode = _first_mode(posterior, np.flatnonzero(~is_censored)[:FEW_ROWS])
     (V, limits), strength = warped(posterior, mode), float(mode.strengths[-1])
     mode, z, kept = mode._replace(strengths=0 * mode.strengths), limits, []
     blocks = np.array_split(np.arange(len(z)), -(-len(z) // BLOCK_ROWS))
@@ -45,6 +47,14 @@ def fillings(
         complete = replace(posterior, U=V + 0.5, u=z)
         mode = complete.mode(mode, [np.arange(len(z))[:FEW_ROWS]], MAX_STEPS // 8, warps=False)
     return np.hstack(kept[-N_KEPT_TURNS:]), strength
+
+
+def _first_mode(posterior: Posterior, rows: Indices) -> Mode:
+    """Stopping cuts off the upper tail by which a logarithm shows, so that gets an allowance."""
+    free = posterior.first_mode(rows)
+    start = free._replace(strengths=np.r_[free.strengths[:-1], posterior.peaks[-1, -1]])
+    logarithmic = posterior.mode(start, [rows], MAX_STEPS, warps=False)
+    return logarithmic if logarithmic.value < free.value + ALLOWANCE * len(rows) else free
 
 
 def _filled(

@@ -1,7 +1,7 @@
 """From a table with text, booleans and blanks to numbers between 0 and 1."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -66,7 +66,8 @@ class Columns(State):
     labels: list[Any]
     is_text: Flags
     names: list[list[str]]
-    booleans: list[int] = field(default_factory=list)
+    # Each column's dtype.kind, so that booleans and dates can be given back as such.
+    kinds: str = ""
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> Self:
@@ -75,7 +76,7 @@ class Columns(State):
         names = [_categories(c) if text else [] for c, text in zip(columns, is_text, strict=True)]
         has_names = all(isinstance(label, str) for label in frame.columns)
         labels = list(frame.columns if has_names else range(len(columns)))
-        return cls(labels, is_text, names, [i for i, c in enumerate(columns) if c.dtype == bool])
+        return cls(labels, is_text, names, "".join(c.dtype.kind for c in columns))
 
     def is_consistent(self) -> bool:
         return len(self.labels) == len(self.is_text) == len(self.names)
@@ -104,7 +105,12 @@ class Columns(State):
 
     def frame(self, values: Floats) -> pd.DataFrame:
         """The inverse of ``read``. A label is left blank."""
-        frame = pd.DataFrame(values).astype(dict.fromkeys(self.booleans, bool))
+        frame = pd.DataFrame(values)
+        for i, kind in enumerate(self.kinds):
+            if kind in "mM":
+                frame[i] = (pd.to_datetime if kind == "M" else pd.to_timedelta)(frame[i], unit="s")
+            elif kind == "b" and frame[i].notna().all():
+                frame[i] = frame[i].astype(bool)
         for i in np.flatnonzero(self.is_text).tolist():
             frame[i] = np.array(self.names[i] or [""], dtype=object)[values[:, i].astype(int)]
         return frame.set_axis(self.labels, axis=1)
@@ -120,7 +126,7 @@ class Columns(State):
     def _column(self, frame: pd.DataFrame, i: int) -> Floats:
         column = frame.iloc[:, i]
         if self.is_text[i]:
-            return pd.Index(self.names[i]).get_indexer(_names(column)).astype(float)
+            return pd.Index(self.names[i]).get_indexer(names_of(column)).astype(float)
         numbers, is_unread = _numbers(column)
         if is_unread.any():
             raise ValueError(
@@ -141,11 +147,11 @@ def _numbers(column: pd.Series) -> tuple[Floats, Flags]:
         return column.to_numpy(float, na_value=np.nan), np.full(len(column), False)
     numbers = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
     is_unread = np.isnan(numbers)
-    is_unread[is_unread] = _names(column[is_unread]) != ""
+    is_unread[is_unread] = names_of(column[is_unread]) != ""
     return numbers, is_unread
 
 
-def _names(column: pd.Series) -> pd.Series:
+def names_of(column: pd.Series) -> pd.Series:
     """The cells as text, in which every blank is empty and a whole number has no decimals."""
 
     def name(cell: Any) -> str:
@@ -160,7 +166,7 @@ def _names(column: pd.Series) -> pd.Series:
 
 
 def _categories(column: pd.Series) -> list[str]:
-    counts = _names(column).value_counts()
+    counts = names_of(column).value_counts()
     if (counts == 1).sum() > MOST_UNIQUE * len(column):
         return []
     if len(counts) > MOST_NAMES:
@@ -174,6 +180,8 @@ def _categories(column: pd.Series) -> list[str]:
 def _is_text(column: pd.Series) -> bool:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return True
+    if column.dtype.kind == "O" and names_of(column).str.fullmatch(r"0\d+").any():
+        return True  # A code such as 0012.
     numbers, is_unread = _numbers(column)
     is_damaged = pd.Series(numbers).nunique() > max(MOST_NUMBERS_AS_NAMES, is_unread.sum())
     return bool(is_unread.any() and not is_damaged)

@@ -14,7 +14,7 @@ from torch import Tensor
 from uqmethods.conformal.requests import Request
 from uqmethods.core.arrays import Flags, Floats, Table, Values, as_given, to_array, to_tensor
 from uqmethods.core.checks import check_count, check_fraction, check_groups, check_target
-from uqmethods.core.devices import check_device, prediction_device, threads_for
+from uqmethods.core.devices import check_device, device_for, threads_for
 from uqmethods.core.estimator import Regressor
 from uqmethods.core.functions import CURVES, Functions
 from uqmethods.core.predictions import Gives, Interval
@@ -29,6 +29,8 @@ from uqmethods.surrogate.paths import SurrogatePaths
 from uqmethods.surrogate.state import Answering, Fitted
 
 LEAST_ROWS = 4
+# Roughly, the multiplications in one prediction.
+WORK_FOR_EACH_ROW = 1e5
 
 
 class Surrogate(Regressor):
@@ -199,10 +201,10 @@ class Surrogate(Regressor):
 
     def functions(self, n_samples: int, random_state: Seed) -> Functions:
         n_samples, rng = check_count(n_samples, "n_samples"), make_generator(random_state)
-        paths = SurrogatePaths(
-            self._present_state(), n_samples, rng, prediction_device(self.device)
-        )
-        return Functions(paths, lambda X: self._values(X).detach(), n_samples)
+        state = self._present_state()
+        device = device_for(self.device, len(state.processes[0].targets) ** 3)
+        paths = SurrogatePaths(state, n_samples, rng, device)
+        return Functions(paths, lambda X: self._values(X).detach(), n_samples, device)
 
     def training_inputs(self) -> pd.DataFrame:
         return self._present_state().training_inputs()
@@ -222,7 +224,7 @@ class Surrogate(Regressor):
         if warns:
             warn_of_changed_constants([*state.changed_constants(array)], state.columns.labels)
         values = X.double() if isinstance(X, Tensor) else to_tensor(array)
-        return values.to(prediction_device(self.device))
+        return values.to(device_for(self.device, len(values) * WORK_FOR_EACH_ROW))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

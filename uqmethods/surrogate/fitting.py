@@ -73,7 +73,7 @@ def fit(
         usual = [*(usual_strengths(*c) for c in ranges), usual_target_strengths(u, low, span)]
         peaks = np.r_[[np.zeros(n_numeric + 1)], np.transpose(usual)]
         prior = Prior(encoding.ties, n_numeric, has_groups=labels.max() >= 0)
-        posterior = Posterior(prior, U[rows], u, labels, peaks, device, report_step)
+        posterior = Posterior(prior, U[rows], u, labels, peaks, report_step)
         return posterior, Target(low, span, 0, ends, is_inferred)
 
     filled = targets[:, None]
@@ -100,7 +100,7 @@ def fit(
         folds[0] = folds[0].of_known(labels)
 
     posterior, target = posterior_of(rows, filled, labels)
-    members = fit_members(posterior, folds, rng)
+    members = fit_members(posterior, folds, device, rng)
     target = replace(target, strength=float(members.strengths[-1]))
 
     # A copy of a row has the held-out answers of the first of its kind.

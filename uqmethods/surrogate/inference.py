@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from uqmethods.core.arrays import Flags, Floats, Indices, like, row_blocks, to_tensor
@@ -41,7 +40,6 @@ class Posterior:
     u: Floats
     groups: Indices
     peaks: Floats
-    device: torch.device
     report_step: Callable[[], object]
 
     def first_mode(self, rows: Indices) -> Mode:
@@ -65,7 +63,7 @@ class Posterior:
             self.u[rows].clip(*distinct[[1, -2]]) if len(distinct) > 2 else self.u[rows] * 0 + 0.5
         )
         U, u, inner, groups, present, peaks = (
-            to_tensor(values, self.device)
+            to_tensor(values)
             for values in (
                 self.U[rows],
                 self.u[rows],
@@ -77,7 +75,7 @@ class Posterior:
         )
         columns = np.c_[self.U[rows.ravel(), : self.prior.n_numeric], self.u[rows.ravel()]]
         n_values = np.array([len(np.unique(column)) for column in columns.T])
-        is_free = to_tensor(warps & (n_values >= LEAST_WARPED), self.device)
+        is_free = to_tensor(warps & (n_values >= LEAST_WARPED))
         parts = start.vector, start.strengths, start.log_factors[rows].ravel()
 
         def objective(point: Tensor) -> Tensor:
@@ -90,9 +88,7 @@ class Posterior:
             penalty = self.prior.penalty(vector[None])[0] + warp_penalty(strengths, peaks)
             return penalty + (present * by_row).sum() - likelihood.sum()  # eq-surrogate-jacobian
 
-        value, point = minimise(
-            objective, np.concatenate(parts), self.device, LEAST_GAIN * rows.size, max_steps
-        )
+        value, point = minimise(objective, np.concatenate(parts), LEAST_GAIN * rows.size, max_steps)
         vector, strengths, found = np.split(point, np.cumsum([*map(len, parts[:2])]))
         log_factors = start.log_factors.copy()
         log_factors[rows[is_present]] = found[is_present.ravel()]
@@ -102,9 +98,7 @@ class Posterior:
         self, mode: Mode, V: Floats, z: Floats, is_seen: Flags, rng: np.random.Generator
     ) -> Floats:
         """Vectors (draws, chains, size). Each chain sees the rows in its own row of ``is_seen``."""
-        table = [
-            to_tensor(values, self.device)[None] for values in (V, z, self.groups, mode.log_factors)
-        ]
+        table = [to_tensor(values)[None] for values in (V, z, self.groups, mode.log_factors)]
 
         def energy(vectors: Floats, is_seen: Flags) -> tuple[Floats, Floats]:
             def of_batch(batch: slice) -> tuple[Floats, Floats]:
@@ -112,10 +106,9 @@ class Posterior:
                 return with_gradient(
                     lambda v: self.prior.penalty(v) - self._log_likelihood(v, *table, present),  # type: ignore[call-arg]
                     vectors[batch],
-                    self.device,
                 )
 
-            batches = row_blocks(len(vectors), len(z) ** 2, 2 * BLOCK_NUMBERS[self.device.type])
+            batches = row_blocks(len(vectors), len(z) ** 2, 2 * BLOCK_NUMBERS["cpu"])
             values, gradients = map(np.concatenate, zip(*map(of_batch, batches), strict=True))
             return values, gradients
 

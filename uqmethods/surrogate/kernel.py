@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from uqmethods.core.arrays import Floats, Indices, to_tensor
+from uqmethods.core.arrays import Floats, Indices, product, to_tensor
 from uqmethods.core.state import State
 from uqmethods.gp.kernels import KERNELS
 
@@ -84,7 +84,7 @@ class Kernel(State):
             for name in ("lengths", "profiles", "frequencies", "basis_sds", "group_variance")
         )
         height, offset, slopes = profiles[..., :1], profiles[..., 1:2], profiles[..., 2:, None]
-        sds = height.exp() * (offset + (V @ slopes)[..., 0]).sigmoid()  # eq-surrogate-profile
+        sds = height.exp() * (offset + product(V, slopes)[..., 0]).sigmoid()  # eq-surrogate-profile
         n_waved = (basis_sds.shape[1] - 1 - V.shape[2]) // len(frequencies)
         waves = ((V[..., :n_waved, None] + 0.75) * frequencies).cos().flatten(2)
         basis = torch.cat([torch.ones_like(V[..., :1]), V, waves], dim=2) * basis_sds[:, None]

@@ -82,10 +82,17 @@ def predict_members(
     return torch.stack(found)
 
 
-def fit_members(posterior: Posterior, schemes: list[Folds], rng: np.random.Generator) -> Members:
-    """The rows are in random order, so that the first ones are a sample."""
+def fit_members(
+    posterior: Posterior, schemes: list[Folds], device: torch.device, rng: np.random.Generator
+) -> Members:
+    """The rows are in random order, so that the first ones are a sample.
+
+    Only the networks can gain from a GPU: the processes are fitted in small blocks.
+    """
     mode = posterior.first_mode(np.arange(len(posterior.u))[:FEW_ROWS])
-    return (_sampled if len(posterior.u) <= FEW_ROWS else _stacked)(posterior, mode, schemes, rng)
+    if len(posterior.u) <= FEW_ROWS:
+        return _sampled(posterior, mode, schemes, rng)
+    return _stacked(posterior, mode, schemes, device, rng)
 
 
 def _sampled(
@@ -112,7 +119,11 @@ def _sampled(
 
 
 def _stacked(
-    posterior: Posterior, mode: Mode, schemes: list[Folds], rng: np.random.Generator
+    posterior: Posterior,
+    mode: Mode,
+    schemes: list[Folds],
+    device: torch.device,
+    rng: np.random.Generator,
 ) -> Members:
     # With so many rows the posterior is sharp, and its mode serves every fold.
     n_rows, steps = len(posterior.u), MAX_STEPS // 2
@@ -125,7 +136,7 @@ def _stacked(
     local = replace(process_of(posterior, mode, fine.vector[None], V, z), n_neighbours=N_NEIGHBOURS)
 
     splits = [(scheme, seen, new) for scheme in schemes for seen, new in scheme.each(N_NETWORKS)]
-    ensemble = DeepEnsemble(1, random_state=draw_seed(rng), device=str(posterior.device), **NETWORK)
+    ensemble = DeepEnsemble(1, random_state=draw_seed(rng), device=str(device), **NETWORK)
     if V.shape[1] > 2 * NETWORK["n_frequencies"]:  # Most of so many inputs need no fine detail.
         ensemble.set_params(n_frequencies=0)
     copies = ensemble.fit_copies(
@@ -143,7 +154,7 @@ def _stacked(
             for i, process in enumerate([whole.rows(seen[:MOST_ROWS]), local.rows(seen)]):
                 found[i][:, new] = _predict(process, whole, scheme.held_out[new], posterior)
         for network, (_, new) in zip(of_scheme, scheme.each(N_NETWORKS), strict=True):
-            inputs = to_tensor(V[scheme.held_out[new]], posterior.device)
+            inputs = to_tensor(V[scheme.held_out[new]])
             found[2][:, new] = [*map(to_array, network.point_and_sd(inputs))]
         held_out.append(found)
     processes = [whole.rows(np.arange(n_rows)[:MOST_ROWS]), local]
@@ -165,9 +176,7 @@ def process_of(posterior: Posterior, mode: Mode, vectors: Floats, V: Floats, z: 
 
 def _predict(process: Process, table: Process, rows: Indices, posterior: Posterior) -> Floats:
     posterior.report_step()
-    V, groups = (
-        to_tensor(values[rows], posterior.device) for values in (table.inputs, table.groups)
-    )
+    V, groups = (to_tensor(values[rows]) for values in (table.inputs, table.groups))
     with torch.no_grad():
         return to_array(process.predict(V, groups))
 

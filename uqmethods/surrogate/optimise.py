@@ -13,12 +13,10 @@ from uqmethods.core.arrays import Floats, to_array
 REMEMBERED_STEPS = 30
 
 
-def with_gradient(
-    objective: Callable[[Tensor], Tensor], points: Floats, device: torch.device
-) -> tuple[Floats, Floats]:
+def with_gradient(objective: Callable[[Tensor], Tensor], points: Floats) -> tuple[Floats, Floats]:
     """The value and the gradient at each point. Where either is not finite, the value is inf."""
     with torch.inference_mode(False), torch.enable_grad():
-        trial = torch.tensor(points, device=device, requires_grad=True)
+        trial = torch.tensor(points, requires_grad=True)
         found = objective(trial)
         values, gradients = map(to_array, (found, *torch.autograd.grad(found.sum(), trial)))
     is_finite = np.isfinite(values) & np.isfinite(gradients).all(axis=-1)
@@ -28,7 +26,6 @@ def with_gradient(
 def minimise(
     objective: Callable[[Tensor], Tensor],
     start: Floats,
-    device: torch.device,
     least_gain: float,
     max_steps: int,
 ) -> tuple[float, Floats]:
@@ -36,7 +33,7 @@ def minimise(
     values: list[float] = []
 
     def evaluate(point: Floats) -> tuple[float, Floats]:
-        value, gradient = with_gradient(objective, point, device)
+        value, gradient = with_gradient(objective, point)
         return min(float(value), 1e10), gradient  # The line search cannot step back from inf.
 
     def stop_when_settled(intermediate_result: OptimizeResult) -> None:

@@ -32,7 +32,7 @@ class Deviations:
         def normal(size: int) -> Tensor:
             return to_tensor(rng.normal(size=(n_draws, size, for_each)), device)
 
-        shape = n_draws, N_WAVES // n_draws, for_each
+        shape = n_draws, N_WAVES // 2 ** math.ceil(math.log2(n_draws)), for_each
         self.waves = [Waves(name, points.scaled, shape, rng) for name in self.kernel.names]
         self.of_basis = normal(points.basis.shape[2])
         # The last effect is that of any new group, whose number is -1.

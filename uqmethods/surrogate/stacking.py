@@ -7,7 +7,6 @@ import numpy as np
 from torch import Tensor
 
 from uqmethods.core.arrays import Floats, Indices, like, to_tensor
-from uqmethods.core.devices import CPU
 from uqmethods.core.state import State
 from uqmethods.surrogate.inference import LEAST_GAIN, MAX_STEPS
 from uqmethods.surrogate.optimise import minimise
@@ -43,7 +42,7 @@ class Stack(State):
 
         parameters[-1] = -np.inf
         if len(members) > 1:
-            parameters = start + minimise(objective, 0 * start, CPU, LEAST_GAIN, MAX_STEPS)[1]
+            parameters = start + minimise(objective, 0 * start, LEAST_GAIN, MAX_STEPS)[1]
         # The fourth largest, since fewer rows check little.
         return cls(parameters, float(np.sort(members[0, 1])[-4:][0]))
 
