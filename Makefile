@@ -5,7 +5,7 @@ PARAMS =
 CHAPTER =
 ONLY =
 WHEELS =
-FOR_PYTHON = 3.11
+FOR_PYTHON =
 PYTHON =
 BASE_PYTHON = python3
 
@@ -59,7 +59,7 @@ help: ## List the targets and settings
 		'PARAMS="a=1 b=2"' 'further papermill parameters' \
 		'ONLY=pattern' 'the benchmarks, tasks of the study or parts of gpu-check to run' \
 		'WHEELS=folder' 'wheels for gpu-check, on a machine with no network' \
-		'FOR_PYTHON=3.11' "that machine's Python, for make wheels" \
+		'FOR_PYTHON=3.12.3' "that machine's Python, if make wheels runs on another" \
 		'PYTHON=path' 'use this Python as it is, instead of .venv' \
 		'BASE_PYTHON=python3' 'the Python, 3.11 or later, that creates .venv'
 	@printf '\n"make report DATA=runs.csv TARGET=cl" takes the options of "uqmethods report" in\n'

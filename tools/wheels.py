@@ -1,8 +1,9 @@
 """Fill a folder with the wheels that tools.gpu_check needs on Linux, except PyTorch's own.
 
-Usage: python -m tools.wheels FOLDER PYTHON_VERSION. The versions are those installed here.
+Usage: python -m tools.wheels FOLDER [PYTHON_VERSION]. The versions are those installed here.
 """
 
+import platform
 import subprocess
 import sys
 from importlib.metadata import requires, version
@@ -24,7 +25,7 @@ def with_dependencies(names: tuple[str, ...]) -> set[str]:
     return found - {"torch", "uqmethods"}
 
 
-def main(folder: str, python: str) -> None:
+def main(folder: str, python: str = platform.python_version()) -> None:
     pip = [sys.executable, "-m", "pip", "-q"]
     target = ["--python-version", python, *(f"--platform={name}" for name in PLATFORMS)]
     pins = [f"{name}=={version(name)}" for name in sorted(with_dependencies(NEEDED))]

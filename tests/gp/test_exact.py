@@ -205,7 +205,7 @@ def test_on_a_grid_it_is_an_equal_mixture_of_two_kernels(rng):
     mean, sd = model.predict(X_new, return_std=True)
     assert_allclose(mean, alone[:, 0].mean(axis=0), atol=0.02)
     assert_allclose(sd**2, (alone[:, 1] ** 2).mean(axis=0) + alone[:, 0].var(axis=0), rtol=0.3)
-    draws = np.hstack([model.sample(X_new[:5], 2000, random_state=seed) for seed in range(10)])
+    draws = np.hstack([model.sample(X_new[:5], 300, random_state=seed) for seed in range(100)])
     assert_allclose(draws.var(axis=1), model.predict_variance(X_new[:5]).epistemic, rtol=0.08)
 
 

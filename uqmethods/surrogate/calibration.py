@@ -37,10 +37,13 @@ class Calibration(State):
     group_ids: Indices = field(metadata={"saved_as": "units"})
     folds: Indices
     only_widens: bool
+    # The centre and the scale that give each row its place, if not those above: (rows, 2).
+    located: Floats | None = None
 
     def is_consistent(self) -> bool:
         columns = self.centres, self.scales, self.scores, self.group_ids, self.folds
-        return same_shape(self.inputs[:, 0], *columns)
+        is_located = self.located is None or self.located.shape == (len(self.scores), 2)
+        return is_located and same_shape(self.inputs[:, 0], *columns)
 
     @cached_property
     def n_groups(self) -> int:
@@ -62,7 +65,8 @@ class Calibration(State):
 
     @cached_property
     def own_places(self) -> Floats:
-        return self.places(*map(to_tensor, (self.inputs, self.centres, self.scales))).numpy()
+        located = (self.centres, self.scales) if self.located is None else self.located.T
+        return self.places(*map(to_tensor, (self.inputs, *located))).numpy()
 
     @cached_property
     def _knots(self) -> tuple[Floats, Floats, Indices]:

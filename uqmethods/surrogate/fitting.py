@@ -41,8 +41,6 @@ Bounds: TypeAlias = tuple[float | None, float | None]
 PILE = 5
 # A row is named if it errs by this many scales, and by over half the targets' own spread.
 OUTLYING = 6
-# A normal score passes this once in a hundred times.
-EXTREME = 2.33
 
 
 def fit(
@@ -192,30 +190,31 @@ def _scheme(members: Members, i: int, folds: Folds, rows: Indices, kinds: Indice
     held, z = folds.held_out, members.z[folds.held_out]
     stack = Stack.of(members.held_out[i], z, folds.group_ids[held])
     centres, scales, _ = map(to_array, stack.combine(to_tensor(members.held_out[i])))
-    scored, found = held, np.array([centres, scales, members.optimism * (z - centres) / scales])
+    scores, located = members.optimism * (z - centres) / scales, np.c_[centres, scales]
     if i == 0:
-        # A row that is extreme even to the model that saw it is entered with that score too. So
-        # a value which was observed never gets a tiny chance at its own inputs.
-        far = held[np.argsort(-np.abs(found[2]))[: 2 + len(held) // 50]]
-        seen = _when_seen(members, stack, far)
-        is_extreme = np.abs(seen[2]) > EXTREME
-        scored, found = np.r_[held, far[is_extreme]], np.c_[found, seen[:, is_extreme]]
-    order = np.argsort(found[2])
-    centres, scales, scores = found[:, order]
+        # So that a value which was observed never gets a tiny chance at its own inputs, a far row
+        # lies where the full model puts it, and has the worse of its two scores.
+        far = np.argsort(-np.abs(scores))[: 2 + len(scores) // 50]
+        *place, seen = _when_seen(members, stack, held[far])
+        located[far], was_above = np.transpose(place), scores[far] > 0
+        scores[far] = np.where(was_above, seen.clip(min=scores[far]), seen.clip(max=scores[far]))
+    order = np.argsort(scores)
+    rising = held[order]
     calibration = Calibration(
-        members.V[scored[order]],
-        centres,
-        scales,
-        scores,
-        folds.group_ids[scored[order]],
-        folds.folds[scored[order]],
+        members.V[rising],
+        centres[order],
+        scales[order],
+        scores[order],
+        folds.group_ids[rising],
+        folds.folds[rising],
         # So few groups can look easy by luck, and the posterior knows better.
         only_widens=bool(folds.group_ids.max() < FEW_ROWS),
+        located=located[order],
     )
-    by_kind, places = np.full(len(kinds), -1), np.argsort(order)[: len(held)]
-    by_kind[kinds[rows[held]]] = places
+    by_kind = np.full(len(kinds), -1)
+    by_kind[kinds[rows[rising]]] = np.arange(len(held))
     positions = by_kind[kinds]
-    positions[rows[held]] = places
+    positions[rows[rising]] = np.arange(len(held))
     return Scheme(members.networks[i], stack, calibration, positions)
 
 
