@@ -809,7 +809,7 @@ where the $B_i(m)$ add up to one, so that the weights add up to $n$. A row's wei
 a small constant as the query moves away, which keeps the intervals continuous and differentiable.
 The small neighbourhood gives each row a few per cent of the weight at its own inputs. A lone extreme
 value therefore keeps a real chance there, yet does not reach the ends of a 90% interval elsewhere.
-To be sure that such a row is near a query at its own inputs, we place it by the centre and the scale that
+To be sure that a gross outlier is near a query at its own inputs, we place it by the centre and the scale that
 the full model gives there.
 
 A few dozen scores say little about a tail, so we add a prior: a hundred quantiles of Student's

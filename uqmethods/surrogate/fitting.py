@@ -192,11 +192,12 @@ def _scheme(members: Members, i: int, folds: Folds, rows: Indices, kinds: Indice
     centres, scales, _ = map(to_array, stack.combine(to_tensor(members.held_out[i])))
     scores, located = members.optimism * (z - centres) / scales, np.c_[centres, scales]
     if i == 0:
-        # So that a value which was observed never gets a tiny chance at its own inputs, a far row
-        # lies where the full model puts it, and has the worse of its two scores.
+        # So that a value which was observed never gets a tiny chance at its own inputs, a far row has
+        # the worse of its two scores, and an outlier lies where the full model puts it.
         far = np.argsort(-np.abs(scores))[: 2 + len(scores) // 50]
         *place, seen = _when_seen(members, stack, held[far])
-        located[far], was_above = np.transpose(place), scores[far] > 0
+        is_outlier, was_above = np.abs(seen) > OUTLYING, scores[far] > 0
+        located[far[is_outlier]] = np.transpose(place)[is_outlier]
         scores[far] = np.where(was_above, seen.clip(min=scores[far]), seen.clip(max=scores[far]))
     order = np.argsort(scores)
     rising = held[order]
