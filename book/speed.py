@@ -61,9 +61,9 @@ def peer_table(results, slug):
         "peer (MB)": peer["added_mb"],
     }
     formats = (
-        dict.fromkeys(["ours (s)", "peer (s)"], ",.2f")
+        dict.fromkeys(["ours (s)", "peer (s)"], ",.3f")
         | dict.fromkeys(["ours (MB)", "peer (MB)"], ",.0f")
-        | {"ratio": ".1f"}
+        | {"ratio": ".2f"}
     )
     caption = f"Time and added memory beside the peers, on {slug.partition('peers-')[2] or 'the CPU'}. {provenance(ours)}"
     table(pd.DataFrame(columns), slug, caption, formats)
@@ -88,39 +88,43 @@ same machine. {numref}`tab-speed-peers` has the times themselves.
 # %% tags=["hide-input"]
 ours, peer = section(cpu, "peers"), section(cpu, "peers", "peer")
 ratios = (peer["seconds"] / ours["seconds"]).sort_values()
-fig, ax = plt.subplots(figsize=(7.2, 3.6))
+fig, ax = plt.subplots(figsize=(7.2, 5.6))
 labels = [f"{work} ({ours['peer'][work]})" for work in ratios.index]
 bars = ax.barh(labels, ratios - 1, left=1, color=COLOURS["plus"], height=0.6)
 ax.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], padding=3)
 ax.set(
     xscale="log",
     xlabel="The peer's time over ours",
-    xlim=(min(1, ratios.min()), 2 * ratios.max()),
+    xlim=(min(1, ratios.min() / 2), 2 * ratios.max()),
 )
 ax.xaxis.set_major_formatter("{x:g}")
 figure(
     fig,
     "speed-ratios",
-    f"""The package is {ratios.min():.1f} to {ratios.max():.0f} times as fast as its peers, for an
-    equally good result. For the refits the peer is our own trainer, in a loop. One thread on each side;
+    f"""The package is {ratios.min():.1f} to {ratios.max():.0f} times as fast as its peers. A bar
+    to the left is a task in which it is slower. For the refits the peer is our own trainer, in a loop. One thread on each side;
     {ours["hardware"].iloc[0]}.""",
 )
 peer_table(cpu, "speed-peers")
 
 # %% [markdown]
 r"""
-Each side runs in a fresh process with one thread. A time is the median of three runs, except that
-the two longest comparisons, BBMM and the refits, run once. On a shared machine a ratio can move by
+Each side runs in a fresh process with one thread. A time is the median of at least three runs, except that
+the longest comparisons, BBMM, the refits and the optimisations, run once. On a shared machine a ratio can move by
 a factor of two between runs; with `JOBS=1` the measurements at least do not compete with each
-other. Both sides of a comparison ran on one machine, but the rows for `Surrogate` come from one that was about
-half as fast as that of the other rows. `make bench` takes about 20 minutes, and downloads concrete and power.
+other. Both sides of a comparison ran on one machine, but the machines of different rows differ in speed by up to a
+factor of two. `make bench` takes about half an hour, and downloads concrete and power.
 
-| Work | What both sides do | Why ours is faster |
+| Work | What both sides do | Why the times differ |
 |---|---|---|
 | Deep ensembles | Fit members of 2 × 64 units to 927 rows of concrete, on three splits: 100 epochs, batches of 32, a learning rate of 0.01, no early stopping or weight decay. | The members are one set of stacked weights, and a step is about 30 tensor operations for all of them. |
 | K-fold CQR | Fit ten quantile networks of that size, one for each fold. | The folds are members of one batch. |
 | 10,000 refits | Fit the small networks of the [CQR chapter](cqr.ipynb). One at a time, 100 are timed and the time is scaled up. | The same. |
 | ExactGP | Learn an RBF kernel with a length scale for each input, on concrete. The peer has one start; ours also pays for its search of small samples. | The gradient needs no $n \times n \times d$ array, the start comes from small sets of rows, and each step is Newton's, with a cheap estimate of the likelihood's curvature. |
+| Small ExactGPs | Learn that kernel on ten tables of 20 to 100 rows and five inputs. | We always try three starts, and on so few rows repeat the search on five folds to check the variances. So one start of the peer is quicker. |
+| Split conformal | Fit ridge regression to half of 1,000 rows, calibrate on the rest, and predict. | We also look for replicates, groups and gross values, which takes a millisecond or two. |
+| Reading | Read a plain CSV file of six columns. | pandas parses it for both. We then look for rows of sums and for columns that are no inputs. |
+| Minimising | From 12 runs, choose six batches of four, with ten seeds. Ours is `Surrogate` and `suggest`; the peer is `SingleTaskGP` and `qLogExpectedImprovement`, with ten restarts. | More than half of our time is the fit, which integrates over the hyperparameters and calibrates. |
 | Surrogate | Fit with the defaults, calibration included. On concrete the peer is ten fits of CatBoost, as CV+ would need; on 80 runs of the borehole function it is one fit of SMT's kriging. | The folds' networks train as one batch, and so do the sampler's chains. The folds share one search. |
 | CV+ intervals | Predict 10,000 intervals from 10,000 rows, around ridge regression. | Bisection replaces sorting every row's proposals. |
 | BBMM | Learn that kernel on the 8,611 training rows of power, and predict 957 means and standard deviations. The peer takes 50 Adam steps at a rate of 0.1, in float32, with default settings. | A better start, and a stronger preconditioner. |
@@ -130,7 +134,8 @@ the same *task*, which each side solves in its own way. For BBMM in particular t
 once, so its ratio does not measure the speed of the solvers.
 
 A quick wrong answer is worth nothing, so `make bench` fails if our result trails the peer's by more
-than a small, fixed margin ({numref}`tab-speed-quality`).
+than a small, fixed margin ({numref}`tab-speed-quality`). The regrets of the optimisations, which are their best
+values less the true minimum, vary too much between seeds for that, and are only shown.
 """
 
 # %% tags=["hide-input"]

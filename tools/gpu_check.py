@@ -60,10 +60,12 @@ def install(wheels: Path) -> None:
     if not (found := sorted(wheels.glob("*.whl"))):
         sys.exit(f'There are no wheels in {wheels}. "make wheels" fills such a folder.')
     missing = [str(wheel) for wheel in found if not is_installed(wheel.name.split("-")[0])]
-    if missing and not SITE.exists():
-        options = ["-q", "--no-index", "--no-deps", "--no-compile", "--target", f"{SITE}.part"]
+    stamp = SITE / "wheels.txt"
+    if missing and not (stamp.exists() and stamp.read_text().splitlines() == missing):
+        shutil.rmtree(SITE, ignore_errors=True)
+        options = ["-q", "--no-index", "--no-deps", "--no-compile", "--target", str(SITE)]
         subprocess.run([sys.executable, "-m", "pip", "install", *options, *missing], check=True)
-        Path(f"{SITE}.part").rename(SITE)
+        stamp.write_text("\n".join(missing))
 
 
 def passes(name: str, arguments: list[str], seconds: float) -> bool:

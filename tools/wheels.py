@@ -11,7 +11,7 @@ from importlib.metadata import requires, version
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-NEEDED = ("uqmethods", "papermill", "jupytext", "ipykernel", "pytest")
+NEEDED = ("uqmethods", "papermill", "jupytext", "ipykernel", "myst-nb", "pytest")
 PLATFORMS = [f"manylinux_2_{n}_x86_64" for n in range(5, 35)] + ["manylinux2014_x86_64"]
 
 
