@@ -150,3 +150,13 @@ def test_a_long_fit_shows_progress_to_a_person_only(model, data, monkeypatch):
         model.fit(data[0][:20], data[1][:20])
         assert sys.stderr.getvalue().count("Fitting") >= shows
         assert bool(sys.stderr.getvalue()) == shows
+
+
+def test_a_group_for_each_row_makes_repeated_rows_independent_under_a_shift(rng):
+    X = rng.integers(40, size=(200, 1)).astype(float)
+    y, weights = X[:, 0] + rng.normal(size=200), rng.uniform(0.5, 2, 200)
+    model = uq.SplitConformal(Ridge().fit(X, X[:, 0])).calibrate(X, y, groups=np.arange(200))
+    order = np.argsort(model.scores_)
+    is_enough = np.cumsum(weights[order]) >= 0.9 * (weights.sum() + 1)
+    lower, upper = model.predict_interval(X[:1], shift=(weights, [1]))
+    assert (upper - lower) / 2 == pytest.approx(model.scores_[order][is_enough.argmax()])
