@@ -25,13 +25,15 @@ seed = 0
 
 # %% tags=["hide-input"]
 
+import warnings
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import torch
 from scipy import optimize, spatial, stats
 
-from uqmethods import metrics
+from uqmethods import DataWarning, metrics
 from uqmethods.book import COLOURS, figure, record, start, table
 
 start(device, seed)
@@ -528,8 +530,10 @@ for model in optimised:
         pool[:n_held],
     ]
     for trials, held in zip(found.values(), requests, strict=True):
-        conformal = SplitConformal(model).calibrate(held, simulator(held))
-        bounds = conformal.predict_interval(X_check)
+        # The package can notice that chosen rows are crowded, and warns.
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            conformal = SplitConformal(model).calibrate(held, simulator(held))
+            bounds = conformal.predict_interval(X_check)
         trials.append(
             (metrics.coverage(truth, *bounds), metrics.mean_width(*bounds))
         )
