@@ -192,8 +192,8 @@ def _scheme(members: Members, i: int, folds: Folds, rows: Indices, kinds: Indice
     centres, scales, _ = map(to_array, stack.combine(to_tensor(members.held_out[i])))
     scores, located = members.optimism * (z - centres) / scales, np.c_[centres, scales]
     if i == 0:
-        # So that a value which was observed never gets a tiny chance at its own inputs, a far row has
-        # the worse of its two scores, and an outlier lies where the full model puts it.
+        # So that a value which was observed never gets a tiny chance at its own inputs, a far row
+        # has the worse of its two scores, and an outlier lies where the full model puts it.
         far = np.argsort(-np.abs(scores))[: 2 + len(scores) // 50]
         *place, seen = _when_seen(members, stack, held[far])
         is_outlier, was_above = np.abs(seen) > OUTLYING, scores[far] > 0
