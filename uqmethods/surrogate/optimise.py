@@ -7,7 +7,7 @@ import torch
 from scipy.optimize import OptimizeResult, minimize
 from torch import Tensor
 
-from uqmethods.core.arrays import Floats, to_array
+from uqmethods.core.arrays import Floats, to_array, to_tensor
 
 # L-BFGS-B remembers this many steps. More than its default costs nothing here, and saves steps.
 REMEMBERED_STEPS = 30
@@ -16,7 +16,7 @@ REMEMBERED_STEPS = 30
 def with_gradient(objective: Callable[[Tensor], Tensor], points: Floats) -> tuple[Floats, Floats]:
     """The value and the gradient at each point. Where either is not finite, the value is inf."""
     with torch.inference_mode(False), torch.enable_grad():
-        trial = torch.tensor(points, requires_grad=True)
+        trial = to_tensor(np.array(points)).requires_grad_()
         found = objective(trial)
         values, gradients = map(to_array, (found, *torch.autograd.grad(found.sum(), trial)))
     is_finite = np.isfinite(values) & np.isfinite(gradients).all(axis=-1)
