@@ -441,7 +441,7 @@ the same first design, give it three batches, and judge every rule on all three 
 """
 
 # %%
-n_repeats, n_batches, outcomes, optimised = 5, 3, [], []
+n_repeats, n_batches, outcomes, last_models = 5, 3, [], {}
 truth = simulator(X_check)
 peak = simulator(np.c_[np.linspace(0.9, 1.1, 2001), np.full(2001, LOW[1])]).max()
 for _ in range(n_repeats):
@@ -462,8 +462,7 @@ for _ in range(n_repeats):
             outcomes.append(
                 (rule, len(X), true_error(predicted), wrong_side, shortfall)
             )
-        if rule == "maximise":
-            optimised.append(model)
+        last_models.setdefault(rule, []).append(model)
 
 # %% tags=["hide-input"]
 measures = ["RMSE", "Share on the wrong side", "Shortfall from the peak"]
@@ -513,23 +512,24 @@ settle on a lesser peak. Spend a third or more of the budget on a first design t
 
 It is tempting to hold back some of the chosen runs for calibration. The model has not seen them, so are
 they not fair? They are not, because being unseen is only half of what conformal prediction needs. The rows
-must also be exchangeable with the points that we shall predict. To see the effect, we calibrate the models
-that sought the peak on unseen rows of three kinds: those where the model is least sure; those with the highest
-predictions, as the optimiser would request next; and random ones.
+must also be exchangeable with the points that we shall predict. To see the effect, we calibrate the last
+models of three rules on rows that each might ask for next: the explorer on those where it is least sure, the
+optimiser on those with the highest predictions, and the random rule on random ones.
 """
 
 # %%
 from uqmethods import SplitConformal
 
-found = {"by uncertainty": [], "by an optimiser": [], "at random": []}
-for model in optimised:
-    pool, n_held = random_designs(10_000), 100
-    requests = [
-        pool[np.argsort(-model.sample(pool, 50).var(axis=1))[:n_held]],
-        pool[np.argsort(-model.predict(pool))[:n_held]],
-        pool[:n_held],
-    ]
-    for trials, held in zip(found.values(), requests, strict=True):
+requests = {
+    "by uncertainty": ("explore", lambda m, X: m.sample(X, 50).var(axis=1)),
+    "by an optimiser": ("maximise", lambda m, X: m.predict(X)),
+    "at random": ("random", lambda m, X: dice.random(len(X))),
+}
+found, n_held = {name: [] for name in requests}, 100
+for (rule, appeal), trials in zip(requests.values(), found.values(), strict=True):
+    for model in last_models[rule]:
+        pool = random_designs(10_000)
+        held = pool[np.argsort(-appeal(model, pool))[:n_held]]
         # The package can notice that chosen rows are crowded, and warns.
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             conformal = SplitConformal(model).calibrate(held, simulator(held))
@@ -551,7 +551,7 @@ table(
     "adaptive-calibration",
     f"""Only random calibration rows give the nominal level. 90% split conformal intervals for
     {len(truth):,} random designs of the mount, calibrated on {n_held} rows, as means over
-    {n_repeats} models.""",
+    {n_repeats} models of each rule.""",
     {"coverage": ".1%"},
 )
 
