@@ -109,7 +109,9 @@ figure(
 
 # %% [markdown]
 r"""
-{numref}`fig-design-goals` shows three different answers from one model. Fitting, choosing, running and
+{numref}`fig-design-goals` shows three different answers from one model. Exploring goes to the regions with no runs.
+The search for the worst case gathers at the peak, but can spend a run far away, where the model cannot yet rule
+out another. Fitting, choosing, running and
 fitting again is called **active learning**, or adaptive sampling, and the rule that rates the inputs is
 the *acquisition function*.
 
@@ -547,7 +549,7 @@ assert abs(covered["at random"] - 0.9) < 4 * 0.3 / np.sqrt(n_held * n_repeats)
 assert covered["by an optimiser"] < 0.88 and covered["by uncertainty"] > 0.92
 record(hard_rows=covered["by uncertainty"], easy_rows=covered["by an optimiser"])
 table(
-    outcome.rename_axis("calibration rows chosen"),
+    outcome[["coverage"]].rename_axis("calibration rows chosen"),
     "adaptive-calibration",
     f"""Only random calibration rows give the nominal level. 90% split conformal intervals for
     {len(truth):,} random designs of the mount, calibrated on {n_held} rows, as means over

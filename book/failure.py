@@ -1121,7 +1121,7 @@ r"""
 At the lowest stress in {numref}`fig-failure-run-outs`, the true median life is
 {glue:text}`life_true:.1f` million cycles. The first model predicts {glue:text}`life_plain:.1f` million,
 and the second {glue:text}`life_censored:.1f` million. That is an extrapolation, for no specimen there was
-seen to break, and it tends to err low. It cannot find an endurance limit beyond the stop.
+seen to break, and although one table can err either way, on average it errs low. It cannot find an endurance limit beyond the stop.
 
 ## Exercises
 

@@ -103,3 +103,9 @@ def test_several_outputs_from_text(runs):
     both = MultiOutput(Surrogate()).fit(X, np.c_[y, -y])
     lower, upper = both.predict_interval(X, alpha=0.2, joint=True)
     assert_allclose(lower[:, 0], -upper[:, 1], atol=0.05)
+
+
+def test_numbers_that_are_padded_with_zeros_stay_an_input(rng):
+    sizes = rng.permutation(200)[:30]
+    model = Surrogate().fit(pd.DataFrame({"size": [f"{size:03d}" for size in sizes]}), 2.0 * sizes)
+    assert model.predict(pd.DataFrame({"size": ["050", "150"]})) == pytest.approx([100, 300], abs=1)

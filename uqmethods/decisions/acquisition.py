@@ -49,6 +49,7 @@ def suggest(
     candidates
         A table of the runs that are possible, of which some rows are returned. Use it for
         constraints of your own, or to go beyond the ranges. It is also the region to learn about.
+        Of a long table, exploring weighs a random 2,048 rows, and a limit 16,384.
     """
     if check_count(n_runs, "n_runs") > MOST_RUNS:
         raise ValueError(f"n_runs must be at most {MOST_RUNS}; got {n_runs}.")

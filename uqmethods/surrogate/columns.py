@@ -180,8 +180,9 @@ def _categories(column: pd.Series) -> list[str]:
 def _is_text(column: pd.Series) -> bool:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return True
-    if column.dtype.kind == "O" and names_of(column).str.fullmatch(r"0\d+").any():
-        return True  # A code such as 0012.
+    has_repeats = column.dtype.kind == "O" and column.nunique() <= len(column) / 2
+    if has_repeats and names_of(column).str.fullmatch(r"0\d+").any():
+        return True  # A code such as 0012. With no repeats it would be ignored, as a label is.
     numbers, is_unread = _numbers(column)
     is_damaged = pd.Series(numbers).nunique() > max(MOST_NUMBERS_AS_NAMES, is_unread.sum())
     return bool(is_unread.any() and not is_damaged)
